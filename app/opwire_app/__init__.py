@@ -1,0 +1,1 @@
+"""The `opwire` command and the HTTP server."""

@@ -1,0 +1,1 @@
+"""Op definitions, graphs, gradients, kernels and the wire codec. Users import these through `opwire`."""
