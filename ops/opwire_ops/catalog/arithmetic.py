@@ -1,0 +1,137 @@
+"""Elementwise ops on tensors that broadcast together."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from opwire_ops import dtypes
+from opwire_ops.calculus import attains, unbroadcast
+from opwire_ops.dtypes import Array
+from opwire_ops.fields import Condition, Data, Number
+from opwire_ops.op import Example, Gradients, Op
+from opwire_ops.spec import Spec, broadcast
+from opwire_ops.tensors import Tensor
+
+
+def _summed_back(op: Op, **gradients: Tensor) -> Gradients:
+    return {name: unbroadcast(gradient, getattr(op, name), op) for name, gradient in gradients.items()}
+
+
+def _example(result: list[list[float]]) -> list[Example]:
+    return [Example(x=[[6, 3], [8, 5]], y=[2, 4], result=result)]
+
+
+class _Binary(Op):
+    x: Number
+    y: Number
+
+    _ufunc: ClassVar[np.ufunc]
+
+    def _dtype(self, dtype: str) -> str:
+        return dtype
+
+    def _infer(self, x: Spec, y: Spec) -> list[Spec]:
+        return [Spec(self._dtype(x.dtype), broadcast(x=x.shape, y=y.shape))]
+
+    def _compute(self, x: Array, y: Array) -> list[Array]:
+        return [self._ufunc(x, y)]
+
+
+class Add(_Binary, name="add", onnx=["Add"], tensorflow=["Add", "AddV2"]):
+    """`x + y`."""
+
+    _ufunc = np.add
+    examples = _example([[8, 7], [10, 9]])
+
+    def _vjp(self, seed: Tensor) -> Gradients:
+        return _summed_back(self, x=seed, y=seed)
+
+
+class Subtract(_Binary, name="subtract", onnx=["Sub"], tensorflow=["Sub"]):
+    """`x - y`."""
+
+    _ufunc = np.subtract
+    examples = _example([[4, -1], [6, 1]])
+
+    def _vjp(self, seed: Tensor) -> Gradients:
+        return _summed_back(self, x=seed, y=-seed)
+
+
+class Multiply(_Binary, name="multiply", onnx=["Mul"], tensorflow=["Mul"]):
+    """`x * y`."""
+
+    _ufunc = np.multiply
+    examples = _example([[12, 12], [16, 20]])
+
+    def _vjp(self, seed: Tensor) -> Gradients:
+        return _summed_back(self, x=seed * self.y, y=seed * self.x)
+
+
+class Divide(_Binary, name="divide", onnx=["Div"], tensorflow=["RealDiv"]):
+    """`x / y`, which is float64 for integers."""
+
+    _ufunc = np.divide
+    examples = _example([[3.0, 0.75], [4.0, 1.25]])
+
+    def _dtype(self, dtype: str) -> str:
+        return dtypes.real(dtype)
+
+    def _vjp(self, seed: Tensor) -> Gradients:
+        scaled = seed / self.y
+        return _summed_back(self, x=scaled, y=-scaled * self)
+
+
+class _Extreme(_Binary):
+    def _vjp(self, seed: Tensor) -> Gradients:
+        x_wins, y_wins, half = attains(self.x, self), attains(self.y, self), seed / 2
+        return _summed_back(
+            self,
+            x=Select(x_wins, Select(y_wins, half, seed), 0),
+            y=Select(y_wins, Select(x_wins, half, seed), 0),
+        )
+
+
+class Maximum(_Extreme, name="maximum", onnx=["Max"], tensorflow=["Maximum"]):
+    """The greater of `x` and `y`, or NaN if either is."""
+
+    _ufunc = np.maximum
+    examples = _example([[6, 4], [8, 5]])
+
+
+class Minimum(_Extreme, name="minimum", onnx=["Min"], tensorflow=["Minimum"]):
+    """The lesser of `x` and `y`, or NaN if either is."""
+
+    _ufunc = np.minimum
+    examples = _example([[2, 3], [2, 4]])
+
+
+class Equals(_Binary, name="equals", onnx=["Equal"], tensorflow=["Equal"]):
+    """`x == y`, as bools."""
+
+    x: Data
+    y: Data
+
+    _ufunc = np.equal
+    examples = [Example(x=[1, 0], y=1, result=[True, False])]
+
+    def _dtype(self, dtype: str) -> str:
+        return "bool"
+
+
+class Select(Op, name="select", onnx=["Where"], tensorflow=["SelectV2"]):
+    """`x` where `condition` is true, and `y` elsewhere."""
+
+    condition: Condition
+    x: Data
+    y: Data
+
+    examples = [Example(condition=[[True], [False]], x=[1, 2], y=0, result=[[1, 2], [0, 0]])]
+
+    def _infer(self, condition: Spec, x: Spec, y: Spec) -> list[Spec]:
+        return [Spec(x.dtype, broadcast(condition=condition.shape, x=x.shape, y=y.shape))]
+
+    def _compute(self, condition: Array, x: Array, y: Array) -> list[Array]:
+        return [np.where(condition, x, y)]
+
+    def _vjp(self, seed: Tensor) -> Gradients:
+        return _summed_back(self, x=Select(self.condition, seed, 0), y=Select(self.condition, 0, seed))

@@ -1,0 +1,174 @@
+"""Ops that rearrange, repeat or join values without changing them."""
+
+import numpy as np
+
+from opwire_ops import catalog as ops
+from opwire_ops.dtypes import Array
+from opwire_ops.errors import InvalidArgument, ShapeMismatch
+from opwire_ops.fields import Axes, Data, DataList, Dims, IArg
+from opwire_ops.op import Example, Gradients, Op, Variadic
+from opwire_ops.spec import (
+    Shape,
+    Spec,
+    agree,
+    axes_of,
+    axis_of,
+    dims_in,
+    require_broadcast,
+    require_rank,
+    shape_in,
+    size_of,
+    text,
+    unknown_rank,
+)
+from opwire_ops.tensors import Tensor, TensorLike
+
+
+class _Reshaping(Op):
+    """An op that keeps the values in their order."""
+
+    x: Data
+
+    def _vjp(self, seed: Tensor) -> Gradients:
+        return {"x": Reshape(seed, ops.ShapeOf(self.x))}
+
+
+class Reshape(_Reshaping, name="reshape", onnx=["Reshape"], tensorflow=["Reshape"]):
+    """The values of `x`, in C order, in a new `shape`. One dimension may be -1: whatever is left."""
+
+    shape: Dims
+
+    examples = [Example(x=[1, 2, 3, 4], shape=[2, -1], result=[[1, 2], [3, 4]])]
+
+    def _infer(self, x: Spec, shape: Spec) -> list[Spec]:
+        dims = dims_in("shape", shape)
+        if dims.count(-1) > 1 or any(dim is not None and dim < -1 for dim in dims):
+            raise InvalidArgument(f"shape = {text(dims)} may have one -1, and no other negative dimension")
+        size, given = size_of(x.shape), size_of(tuple(dim for dim in dims if dim != -1))
+        rest = None
+        if size is not None and given is not None:
+            if -1 in dims and given == size == 0:
+                raise ShapeMismatch(f"the -1 in shape = {text(dims)} could be any size, since x is empty")
+            rest = size // given if given and -1 in dims else 1
+            if given * rest != size:
+                raise ShapeMismatch(f"x of shape {text(x.shape)} has {size} values, which do not fill {text(dims)}")
+        return [Spec(x.dtype, [rest if dim == -1 else dim for dim in dims])]
+
+    def _compute(self, x: Array, shape: Array) -> list[Array]:
+        return [x.reshape(shape.ravel().tolist())]
+
+
+class Squeeze(_Reshaping, name="squeeze", onnx=["Squeeze"], tensorflow=["Squeeze"]):
+    """`x` without `axes`, which must have size 1; with none given, without every axis of size 1."""
+
+    axes: Axes = ()
+
+    examples = [Example(x=[[[1], [2]]], axes=[0], result=[[1], [2]]), Example(x=[[[1], [2]]], result=[1, 2])]
+
+    def _infer(self, x: Spec) -> list[Spec]:
+        axes = axes_of(self.axes, len(x.shape))
+        if not axes and None in x.shape:
+            raise unknown_rank("without axes, every dimension of x")
+        for axis in axes:
+            if x.shape[axis] not in (1, None):
+                raise ShapeMismatch(f"axis {axis} of x has size {x.shape[axis]}, expected 1")
+        return [Spec(x.dtype, [n for axis, n in enumerate(x.shape) if (axis not in axes if axes else n != 1)])]
+
+    def _compute(self, x: Array) -> list[Array]:
+        return [x.squeeze(axes_of(self.axes, x.ndim) or None)]
+
+
+class ExpandDims(_Reshaping, name="expand_dims", onnx=["Unsqueeze"], tensorflow=["ExpandDims"]):
+    """`x` with new axes of size 1, which are `axes` of the result."""
+
+    axes: Axes
+
+    examples = [Example(x=[1, 2], axes=[0, -1], result=[[[1], [2]]])]
+
+    def _infer(self, x: Spec) -> list[Spec]:
+        rank = len(x.shape) + np.size(self.axes)
+        new, old = axes_of(self.axes, rank), iter(x.shape)
+        return [Spec(x.dtype, [1 if axis in new else next(old) for axis in range(rank)])]
+
+    def _compute(self, x: Array) -> list[Array]:
+        return [np.expand_dims(x, self.axes)]
+
+
+class Permute(Op, name="permute", onnx=["Transpose"], tensorflow=["Transpose"]):
+    """`x` with its axes in the order `axes`; with none given, reversed."""
+
+    x: Data
+    axes: Axes = ()
+
+    examples = [
+        Example(x=[[1, 2, 3]], result=[[1], [2], [3]]),
+        Example(x=[[[1, 2], [3, 4]]], axes=[2, 0, 1], result=[[[1, 3]], [[2, 4]]]),
+    ]
+
+    def _order(self, rank: int) -> tuple[int, ...]:
+        order = axes_of(self.axes, rank) or tuple(reversed(range(rank)))
+        if len(order) != rank:
+            raise InvalidArgument(f"axes {text(order)} must name each of the {rank} axes of x")
+        return order
+
+    def _infer(self, x: Spec) -> list[Spec]:
+        return [Spec(x.dtype, [x.shape[axis] for axis in self._order(len(x.shape))])]
+
+    def _compute(self, x: Array) -> list[Array]:
+        return [x.transpose(self._order(x.ndim))]
+
+    def _vjp(self, seed: Tensor) -> Gradients:
+        return {"x": Permute(seed, np.argsort(self._order(np.size(self.axes))).tolist())}
+
+
+class BroadcastTo(Op, name="broadcast_to", onnx=["Expand"], tensorflow=["BroadcastTo"]):
+    """`x` repeated to fill `shape`, by NumPy's broadcasting."""
+
+    x: Data
+    shape: Dims
+
+    examples = [Example(x=[1, 2], shape=[2, 2], result=[[1, 2], [1, 2]])]
+
+    def _infer(self, x: Spec, shape: Spec) -> list[Spec]:
+        target = shape_in("shape", shape)
+        require_broadcast("x of shape", x.shape, "shape", target)
+        return [Spec(x.dtype, target)]
+
+    def _compute(self, x: Array, shape: Array) -> list[Array]:
+        return [np.broadcast_to(x, shape.ravel().tolist()).copy()]
+
+    def _vjp(self, seed: Tensor) -> Gradients:
+        return {"x": ops.SumTo(seed, ops.ShapeOf(self.x))}
+
+
+class Concat(Variadic, name="concat", onnx=["Concat"], tensorflow=["ConcatV2"], init=False):
+    """`inputs` joined along `axis`."""
+
+    inputs: DataList
+    axis: IArg = 0
+
+    examples = [Example(inputs=[[[1], [2]], [[3, 4], [5, 6]]], axis=-1, result=[[1, 3, 4], [2, 5, 6]])]
+
+    def _infer(self, *inputs: Spec) -> list[Spec]:
+        require_rank("inputs[0]", inputs[0], 1)
+        axis = axis_of(self.axis, len(inputs[0].shape))
+        shape: Shape = inputs[0].shape
+        for position, spec in enumerate(inputs):
+            expected = (*shape[:axis], None, *shape[axis + 1 :])
+            shape = agree(f"inputs[{position}]", spec.shape, expected, "like the inputs before it")
+        lengths = [length for spec in inputs if (length := spec.shape[axis]) is not None]
+        total = sum(lengths) if len(lengths) == len(inputs) else None
+        return [Spec(inputs[0].dtype, (*shape[:axis], total, *shape[axis + 1 :]))]
+
+    def _compute(self, *inputs: Array) -> list[Array]:
+        return [np.concatenate(inputs, self.axis)]
+
+    def _vjp(self, seed: Tensor) -> Gradients:
+        parts = []
+        start: TensorLike = 0
+        for x in self.inputs:
+            shape = ops.ShapeOf(x)
+            end = ops.Gather(shape, self.axis) + start
+            parts.append(Reshape(ops.Gather(seed, ops.Range(start, end), self.axis), shape))
+            start = end
+        return {"inputs": parts}

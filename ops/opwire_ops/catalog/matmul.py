@@ -1,0 +1,83 @@
+"""The matrix product."""
+
+import numpy as np
+
+from opwire_ops import catalog as ops
+from opwire_ops import dtypes
+from opwire_ops.calculus import rank_of, spec_of
+from opwire_ops.dtypes import Array
+from opwire_ops.errors import DtypeMismatch, InvalidArgument, ShapeMismatch
+from opwire_ops.fields import IFlag, Number, TArg
+from opwire_ops.op import Example, Gradients, Op
+from opwire_ops.spec import Shape, Spec, broadcast, require_rank, text
+from opwire_ops.tensors import Tensor
+
+
+def _transposed(shape: Shape, flag: int) -> Shape:
+    return (*shape[:-2], shape[-1], shape[-2]) if flag and len(shape) > 1 else shape
+
+
+class Matmul(Op, name="matmul", onnx=["MatMul"], tensorflow=["MatMul", "BatchMatMulV2"]):
+    """`alpha * (x @ y)`, with NumPy's rules for vectors and batches. `beta` must be 0.
+
+    The flags transpose the last two axes of `x`, of `y` and of the result; they leave a vector, and a product
+    with one, as it is. Floats go through BLAS, so the sums are in float32 or float64 and in its order.
+    """
+
+    x: Number
+    y: Number
+    transpose_x: IFlag = 0
+    transpose_y: IFlag = 0
+    transpose_z: IFlag = 0
+    alpha: TArg = 1.0
+    beta: TArg = 0.0
+
+    examples = [
+        Example(x=[[1, 2], [3, 0]], y=[5, 6], result=[17, 15]),
+        Example(x=[[1, 2]], y=[[3, 4], [0, 1], [1, 1]], transpose_y=1, alpha=2, result=[[22, 4, 6]]),
+    ]
+
+    def _infer(self, x: Spec, y: Spec) -> list[Spec]:
+        if self.beta != 0:
+            raise InvalidArgument(f"beta = {self.beta}, expected 0: there is no earlier result to scale")
+        if x.dtype in dtypes.INTEGERS and not self.alpha.is_integer():
+            raise DtypeMismatch(f"alpha = {self.alpha} is a fraction, but x is {x.dtype}")
+        require_rank("x", x, 1)
+        require_rank("y", y, 1)
+        left, right = _transposed(x.shape, self.transpose_x), _transposed(y.shape, self.transpose_y)
+        inner = left[-1], right[-2:][0]
+        if None not in inner and inner[0] != inner[1]:
+            raise ShapeMismatch(
+                f"x of shape {text(left)} and y of shape {text(right)}, after any transposes, "
+                f"have inner dimensions {inner[0]} and {inner[1]}, expected equal ones"
+            )
+        batch = broadcast(**{"x's batch": left[:-2], "y's batch": right[:-2]})
+        matrix = left[-2:-1] + right[-2:][1:]
+        return [Spec(x.dtype, batch + _transposed(matrix, self.transpose_z))]
+
+    def _compute(self, x: Array, y: Array) -> list[Array]:
+        dtype = x.dtype
+        floats = dtypes.name_of(dtype) in dtypes.FLOATS
+        if floats and dtype.itemsize < 4:
+            x, y = x.astype(np.float32), y.astype(np.float32)
+        left = x.mT if self.transpose_x and x.ndim > 1 else x
+        right = y.mT if self.transpose_y and y.ndim > 1 else y
+        z = np.asarray(left @ right)
+        if self.alpha != 1:
+            z *= self.alpha if floats else np.array(int(self.alpha) % 2**64).astype(dtype)
+        return [(z.mT if self.transpose_z and min(x.ndim, y.ndim) > 1 else z).astype(dtype, copy=False)]
+
+    def _vjp(self, seed: Tensor) -> Gradients:
+        dtype = spec_of(self).dtype
+        x, y = self.x, self.y
+        tx, ty, tz = self.transpose_x, self.transpose_y, self.transpose_z
+        if y_is_vector := rank_of(y) == 1:
+            y, seed, ty, tz = ops.ExpandDims(ops.Cast(y, dtype), -1), ops.ExpandDims(seed, -1), 0, 0
+        if rank_of(x) == 1:
+            x, seed, tx, tz = ops.ExpandDims(ops.Cast(x, dtype), 0), ops.ExpandDims(seed, -2), 0, 0
+        dx = Matmul(seed, y, tz, 1 - ty, tx, self.alpha)
+        dy = Matmul(x, seed, 1 - tx, tz, ty, self.alpha)
+        return {
+            "x": ops.SumTo(dx, ops.ShapeOf(self.x)),
+            "y": ops.SumTo(ops.Squeeze(dy, -1) if y_is_vector else dy, ops.ShapeOf(self.y)),
+        }

@@ -1,0 +1,100 @@
+"""Running a plan, within a memory lease and a deadline."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from opwire_ops import dtypes
+from opwire_ops.addresses import Picked
+from opwire_ops.catalog.gather import RowGather
+from opwire_ops.dtypes import Array
+from opwire_ops.errors import DeadlineExceeded, OpwireError
+from opwire_ops.graph import output_keys
+from opwire_ops.memory import Lease, out_of_memory
+from opwire_ops.planning import Plan, Step
+from opwire_ops.spec import Known, Spec, bytes_of, concrete
+from opwire_ops.tensors import Key, key_of
+
+
+def execute(plan: Plan, lease: Lease, deadline: float = math.inf) -> list[Array]:
+    """The graph's outputs, contiguous. They stay on the lease, and may share memory with inputs."""
+    run = _Run(plan, lease)
+    with np.errstate(all="ignore"):  # overflow and NaN are results here, not warnings
+        for step in plan.steps:
+            try:
+                check_deadline(deadline)
+                run.take(step)
+            except OpwireError as error:
+                raise error.at(plan.graph.label(step.node)) from None
+            except MemoryError:
+                raise out_of_memory().at(plan.graph.label(step.node)) from None
+    return run.outputs()
+
+
+def check_deadline(deadline: float) -> None:
+    if time.monotonic() > deadline:
+        raise DeadlineExceeded("the request ran past the server's time limit (timeout)")
+
+
+class _Run:
+    def __init__(self, plan: Plan, lease: Lease) -> None:
+        self._plan = plan
+        self._lease = lease
+        self._values: dict[Key, Any] = {}
+        self._contiguous: dict[int, Array] = {}  # copies of the strided or byte-swapped inputs
+
+    def take(self, step: Step) -> None:
+        node = step.node
+        specs = [spec if key is None else self._spec(key) for key, spec in zip(step.reads, step.specs, strict=True)]
+        # Values that were not there for the first inference may set a shape now, or break a rule.
+        results = node._infer(*specs) if any(step.reads) else self._plan.inference.results[node]
+        inputs: list[Any] = [
+            spec if operand.role.spec_only else self._data(spec) if key is None else self._values[key]
+            for operand, key, spec in zip(node._operands, step.reads, specs, strict=True)
+        ]
+        reserved = 0 if step.fused else sum(map(_room_for, results))
+        self._lease.reserve(reserved, "its output")
+        outputs: list[Any]
+        if step.fused:
+            assert isinstance(node, RowGather)
+            outputs = [node._pick(self._lease, *inputs)]
+            reserved = outputs[0].nbytes
+        else:
+            compute = node._kernel if step.on_numba else node._compute
+            outputs = [np.asarray(output, order="C") for output in compute(*inputs)]
+        if unforeseen := sum(output.nbytes for output in outputs) - reserved:
+            self._lease.reserve(unforeseen, "its output")
+        self._values.update(zip(output_keys(node), outputs, strict=True))
+        if step.frees:
+            self._lease.release(sum(self._values.pop(key).nbytes for key in step.frees))
+
+    def outputs(self) -> list[Array]:
+        keys = map(key_of, self._plan.graph.outputs)
+        return [
+            self._values[key] if key in self._values else self._data(spec)
+            for key, spec in zip(keys, self._plan.inference.outputs, strict=True)
+        ]
+
+    def _spec(self, key: Key) -> Spec:
+        value = self._values[key]
+        return Spec(value.dtype, value.shape) if isinstance(value, Picked) else Known(value)
+
+    def _data(self, spec: Spec) -> Array:
+        assert isinstance(spec, Known)
+        array = spec.values
+        if array.flags.c_contiguous and array.dtype.isnative:
+            return array
+        if id(array) not in self._contiguous:
+            self._lease.reserve(array.nbytes, "a contiguous copy of its input")
+            self._contiguous[id(array)] = array.astype(dtypes.NUMPY[spec.dtype], order="C")
+        return self._contiguous[id(array)]
+
+
+def _room_for(spec: Spec) -> int:
+    """The bytes to reserve. A size that only computing reveals is at most an input's, and is added then."""
+    size = bytes_of(spec)
+    if size == 0:
+        concrete(spec.shape)
+    return size or 0

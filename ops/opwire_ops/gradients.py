@@ -1,0 +1,122 @@
+"""Reverse-mode differentiation. A gradient is more ops, so it can be sent, run and differentiated again."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, overload
+
+from opwire_ops import catalog as ops
+from opwire_ops import dtypes
+from opwire_ops.calculus import differentiating
+from opwire_ops.errors import DtypeMismatch, InvalidArgument, OpwireError, show, within
+from opwire_ops.graph import Graph, output_keys
+from opwire_ops.inference import Inference
+from opwire_ops.limits import MAX_INPUTS
+from opwire_ops.op import Op
+from opwire_ops.spec import Spec, agree
+from opwire_ops.tensors import Key, Tensor, TensorLike, key_of, read_data
+from opwire_ops.untyped import Untyped
+
+
+@overload
+def grad(y: TensorLike, wrt: list[Any] | tuple[Any, ...], seed: TensorLike | None = None) -> list[Op]: ...
+@overload
+def grad(y: TensorLike, wrt: TensorLike, seed: TensorLike | None = None) -> Op: ...
+def grad(y: TensorLike, wrt: Any, seed: TensorLike | None = None) -> Op | list[Op]:
+    """The gradient of `sum(y * seed)` with respect to each of `wrt`, as ops; zeros where `y` does not use one.
+
+    `wrt` lists ops, placeholders or arrays of the graph. `seed` has the shape of `y`, and is ones by default.
+    """
+    if not isinstance(wrt, list | tuple):
+        return _gradients(y, [wrt], seed)[0]
+    return _gradients(y, wrt, seed)
+
+
+def _gradients(y: TensorLike, wrt: Sequence[TensorLike], seed: TensorLike | None) -> list[Op]:
+    inference = Inference(Graph([y, *wrt, *([seed] if isinstance(seed, Tensor) else [])]))
+    with within("grad"):
+        _check(inference, y, wrt)
+        pending: defaultdict[Key, list[Tensor]] = defaultdict(list)
+        pending[key_of(y)].append(_start(inference, y, seed))
+
+    active = _downstream(inference, wrt)
+    with differentiating(inference.spec_of):
+        for node in reversed(inference.graph.nodes):
+            keys = output_keys(node)
+            if any(key in pending and key in active for key in keys):
+                seeds = [_total(pending, output) for output in node]
+                try:
+                    for key, gradient in _pull_back(node, seeds, active):
+                        pending[key].append(gradient)
+                except OpwireError as error:
+                    raise error.at(inference.graph.label(node)) from None
+    return [_as_op(_total(pending, x)) for x in wrt]
+
+
+def _check(inference: Inference, y: TensorLike, wrt: Sequence[TensorLike]) -> None:
+    for position, x in enumerate(wrt):
+        if type(x) in (int, float):  # Python shares one object among equal literals
+            raise InvalidArgument(f"wrt[{position}] = {show(x)} is a plain number; use an array or a Placeholder")
+    for label, x in {"y": y, **{f"wrt[{position}]": x for position, x in enumerate(wrt)}}.items():
+        if (dtype := inference.spec_of(x).dtype) not in dtypes.FLOATS:
+            raise DtypeMismatch(f"{label} is {dtype}, but only floats have gradients")
+
+
+def _start(inference: Inference, y: TensorLike, seed: TensorLike | None) -> Tensor:
+    if seed is None:
+        return ops.ZerosLike(y) + 1
+    expected = inference.spec_of(y)
+    if isinstance(seed, Tensor):
+        given = inference.spec_of(seed)
+    elif isinstance(data := read_data(seed), Untyped):
+        given = Spec(expected.dtype, data.values.shape)
+    else:
+        given = Spec(data.dtype, data.shape)
+    if given.dtype != expected.dtype:
+        raise DtypeMismatch(f"y is {expected.dtype} but seed is {given.dtype}; they must agree")
+    agree("seed", given.shape, expected.shape, "like y")
+    return ops.MergeAddOp(inputs=[ops.ZerosLike(y), seed])  # checks the dimensions that are not known yet
+
+
+def _downstream(inference: Inference, wrt: Sequence[TensorLike]) -> set[Key]:
+    """The float values that vary with any of `wrt`."""
+    active = set(map(key_of, wrt))
+    for node in inference.graph.nodes:
+        if any(x.key in active and x.role.carries_gradient for x in node._operands):
+            outputs = zip(output_keys(node), inference.results[node], strict=True)
+            active.update(key for key, spec in outputs if spec.dtype in dtypes.FLOATS)
+    return active
+
+
+def _pull_back(node: Op, seeds: list[Tensor], active: set[Key]) -> list[tuple[Key, Tensor]]:
+    wanted = [x for x in node._operands if x.key in active and x.role.carries_gradient]
+    if not wanted:
+        return []
+    if not node.schema["differentiable"]:
+        raise InvalidArgument("it has no gradient")
+    by_field = node._vjp(*seeds)
+    by_label: dict[str, Tensor] = {}
+    for name, gradient in by_field.items():
+        if isinstance(gradient, Tensor):
+            by_label[name] = gradient
+        else:
+            by_label.update((f"{name}[{position}]", each) for position, each in enumerate(gradient))
+    for operand in wanted:
+        if operand.label not in by_label:
+            raise InvalidArgument(
+                f"it has a gradient with respect to {' and '.join(by_field)} only, not {operand.label}"
+            )
+    return [(operand.key, by_label[operand.label]) for operand in wanted]
+
+
+def _total(pending: dict[Key, list[Tensor]], tensor: TensorLike) -> Tensor:
+    """The sum of what has flowed back to `tensor`, built once however often it is asked for."""
+    parts = pending.get(key_of(tensor))
+    if not parts:
+        return ops.ZerosLike(tensor)
+    while len(parts) > 1:
+        parts[-MAX_INPUTS:] = [ops.MergeAddOp(inputs=parts[-MAX_INPUTS:])]
+    return parts[0]
+
+
+def _as_op(tensor: Tensor) -> Op:
+    return tensor if isinstance(tensor, Op) else ops.Reshape(tensor, ops.ShapeOf(tensor))

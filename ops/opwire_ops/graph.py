@@ -1,0 +1,72 @@
+"""The nodes that some outputs depend on, in an order in which they can run."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import count
+
+from opwire_ops.errors import InvalidArgument, show
+from opwire_ops.op import Op
+from opwire_ops.tensors import Key, Output, Placeholder, TensorLike, key_of
+
+
+class Graph:
+    def __init__(self, outputs: Sequence[TensorLike]) -> None:
+        self.outputs = list(outputs)
+        self.nodes: list[Op] = []  # each after its inputs
+        self.leaves: dict[Key, TensorLike] = {}  # data and placeholders
+        self._named: dict[str, Op | Placeholder] = {}
+        self._walk()
+
+    def _walk(self) -> None:
+        """Depth first, which keeps few intermediates alive, and in a loop, since graphs are deep."""
+        seen: set[int] = set()
+        stack: list[tuple[Op | None, Iterator[TensorLike]]] = [(None, iter(self.outputs))]
+        while stack:
+            node, pending = stack[-1]
+            for tensor in pending:
+                source = tensor.op if isinstance(tensor, Output) else tensor
+                if not isinstance(source, Op):
+                    self.leaves[key_of(source)] = source
+                    if isinstance(source, Placeholder):
+                        self._claim(source.name, source)
+                elif id(source) not in seen:
+                    seen.add(id(source))
+                    if source._name:
+                        self._claim(source._name, source)
+                    stack.append((source, iter([operand.tensor for operand in source._operands])))
+                    break
+            else:
+                stack.pop()
+                if node is not None:
+                    self.nodes.append(node)
+
+    def _claim(self, name: str, owner: Op | Placeholder) -> None:
+        if (other := self._named.setdefault(name, owner)) != owner:
+            raise InvalidArgument(f"the name {show(name)} is used twice: for {other!r} and for {owner!r}")
+
+    @cached_property
+    def names(self) -> dict[Key, str]:
+        """A distinct name for each node and leaf: its own, or else `digamma`, `digamma_2`, ..., `input`, ..."""
+        names = {key_of(owner): name for name, owner in self._named.items()}
+        supplies: dict[str, Iterator[str]] = {}
+        stems = {key_of(node): node.op_name for node in self.nodes} | dict.fromkeys(self.leaves, "input")
+        for key, stem in stems.items():
+            if key not in names:
+                names[key] = next(supplies.setdefault(stem, self._free_names(stem)))
+        return names
+
+    def _free_names(self, stem: str) -> Iterator[str]:
+        numbered = (stem if number == 1 else f"{stem}_{number}" for number in count(1))
+        return (name for name in numbered if name not in self._named)
+
+    def label(self, node: Op) -> str:
+        """How an error names a node."""
+        return node_label(self.names[key_of(node)], node.op_name)
+
+
+def node_label(name: str, op_name: str) -> str:
+    return op_name if name == op_name else f"node {show(name)} ({op_name})"
+
+
+def output_keys(node: Op) -> list[Key]:
+    return [(id(node), index) for index in range(node._output_count)]

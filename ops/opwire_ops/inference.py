@@ -1,0 +1,124 @@
+"""The dtype and shape of every value in a graph, found without computing any."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opwire_ops import dtypes
+from opwire_ops.errors import DtypeMismatch, IndexOutOfRange, InvalidArgument, OpwireError, show, within
+from opwire_ops.fields import Input
+from opwire_ops.graph import Graph, output_keys
+from opwire_ops.op import Op, Operand
+from opwire_ops.spec import Known, Spec, agree
+from opwire_ops.tensors import Key, Placeholder, TensorLike, key_of, read_data
+from opwire_ops.untyped import Untyped, widest
+
+Feeds: TypeAlias = Mapping[str, Any] | Mapping[Placeholder, Any]
+
+
+def infer(outputs: Sequence[TensorLike], feeds: Feeds | None = None) -> list[Spec]:
+    inference = Inference(Graph(outputs), feeds)
+    return [Spec(spec.dtype, spec.shape) for spec in inference.outputs]
+
+
+class Inference:
+    """A graph's specs. Those of its data are `Known`, and hold the data as each op takes it."""
+
+    def __init__(self, graph: Graph, feeds: Feeds | None = None) -> None:
+        self.graph = graph
+        self.placeholders = bind(graph, feeds)
+        self._specs: dict[Key, Spec | Untyped] = dict(self.placeholders)
+        self.operands: dict[Op, list[Spec]] = {}
+        self.results: dict[Op, list[Spec]] = {}
+        for node in graph.nodes:
+            try:
+                self.operands[node] = self._type_operands(node._operands)
+                self.results[node] = node._infer(*self.operands[node])
+            except OpwireError as error:
+                raise error.at(graph.label(node)) from None
+            self._specs.update(zip(output_keys(node), self.results[node], strict=True))
+        self.outputs = [self.spec_of(output) for output in graph.outputs]
+
+    def spec_of(self, tensor: TensorLike) -> Spec:
+        """The spec of a value of the graph. An untyped one is taken as it is written."""
+        spec = self._lookup(key_of(tensor), tensor)
+        return Known(spec.typed(spec.written or "float64")) if isinstance(spec, Untyped) else spec
+
+    def _lookup(self, key: Key, tensor: TensorLike) -> Spec | Untyped:
+        if key not in self._specs:
+            data = read_data(tensor)
+            self._specs[key] = data if isinstance(data, Untyped) else Known(data)
+        return self._specs[key]
+
+    def _type_operands(self, operands: Sequence[Operand]) -> list[Spec]:
+        found = []
+        for operand in operands:
+            with within(operand.label):
+                found.append((operand, self._lookup(operand.key, operand.tensor)))
+        shared = _shared_dtype([pair for pair in found if pair[0].role.shared])
+        return [_typed(operand, spec, shared if operand.role.shared else None) for operand, spec in found]
+
+
+def bind(graph: Graph, feeds: Feeds | None) -> dict[Key, Spec]:
+    """Each placeholder's feed, checked against it, or its bare spec if it has none."""
+    if not isinstance(feeds, Mapping | None):
+        raise InvalidArgument(f"feeds must map placeholders' names to data, got {show(feeds)}")
+    fed = {key.name if isinstance(key, Placeholder) else key: data for key, data in (feeds or {}).items()}
+    return {
+        key: _feed(leaf, fed[leaf.name]) if leaf.name in fed else Spec(leaf.dtype, leaf.shape)
+        for key, leaf in graph.leaves.items()
+        if isinstance(leaf, Placeholder)
+    }
+
+
+def require_feeds(graph: Graph, bound: Mapping[Key, Spec]) -> None:
+    for key, spec in bound.items():
+        if not isinstance(spec, Known):
+            raise InvalidArgument(f"{graph.leaves[key]!r} has no data: give it some in feeds")
+
+
+def _feed(placeholder: Placeholder, value: Any) -> Known:
+    with within(f"placeholder {show(placeholder.name)}"):
+        data = read_data(value)
+        spec = Known(data.typed(placeholder.dtype) if isinstance(data, Untyped) else data)
+        if spec.dtype != placeholder.dtype:
+            raise DtypeMismatch(f"its feed is {spec.dtype}, expected {placeholder.dtype}")
+        agree("its feed", spec.shape, placeholder.shape, "as declared")
+    return spec
+
+
+def _shared_dtype(siblings: list[tuple[Operand, Spec | Untyped]]) -> str | None:
+    """The dtype of the typed siblings, or with none typed, the widest in which they are written."""
+    typed = [(operand.label, spec.dtype) for operand, spec in siblings if isinstance(spec, Spec)]
+    if not typed:
+        return widest(spec.written for _, spec in siblings if isinstance(spec, Untyped))
+    first, expected = typed[0]
+    for label, dtype in typed:
+        if dtype != expected:
+            raise DtypeMismatch(f"{first} is {expected} but {label} is {dtype}; they must agree")
+    return expected
+
+
+def _typed(operand: Operand, spec: Spec | Untyped, shared: str | None) -> Spec:
+    role = operand.role
+    if isinstance(spec, Untyped):
+        with within(operand.label):
+            spec = Known(spec.typed(_dtype_for(role, spec, shared)))
+    if spec.dtype not in role.dtypes:
+        raise DtypeMismatch(f"{operand.label} is {spec.dtype}, but its dtype must be {dtypes.GROUPS[role.dtypes]}")
+    return spec
+
+
+def _dtype_for(role: Input, numbers: Untyped, shared: str | None) -> str:
+    if role.dtypes == ("bool",):
+        return "bool"
+    if role.dtypes != dtypes.INTEGERS:
+        return shared or numbers.written or "float64"
+    if numbers.values.dtype == np.uint64:
+        return "uint64"
+    if role.kind == "index" and numbers.values.dtype == np.float64:
+        beyond = np.isfinite(numbers.values) & (np.abs(numbers.values) >= 2**53)
+        if beyond.any():
+            raise IndexOutOfRange(f"{numbers.values[beyond][0]} is out of range for any axis")
+    return "int64"

@@ -1,0 +1,101 @@
+"""`spreading.spread` on Numba: each segment's gradient, given back to its rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from opwire_ops import dtypes, spreading
+from opwire_ops.addresses import Addresses
+from opwire_ops.dtypes import Array
+from opwire_ops.kernels import threads
+from opwire_ops.kernels.combine import combine
+from opwire_ops.kernels.elements import load, store
+from opwire_ops.kernels.jit import Out, inline, kernel
+from opwire_ops.kernels.locate import locate_all
+from opwire_ops.kernels.moves import take
+from opwire_ops.reductions import Reduction
+
+_LEAST_COLUMNS = 64  # for one thread: fewer would share cache lines with the next
+
+
+def spread(reduction: Reduction, at: Addresses, grad: Array, data: Array | None) -> Array:
+    if 0 in at.picked_shape:
+        return spreading.spread(reduction, at, grad, data)
+    dtype = spreading.spread_dtype(reduction, dtypes.name_of(grad.dtype))
+    grad = grad.reshape(at.height, at.width)
+    if data is None and not reduction.norm:
+        return take(grad, at)
+    rows = locate_all(at)
+    if data is None:
+        counts = np.bincount(rows[rows >= 0], minlength=at.height)
+        shares = reduction.normalise(grad.astype(np.float64), counts[:, None])
+        return take(dtypes.convert(shares, dtype), at)
+
+    result = np.zeros(at.picked_shape, dtypes.NUMPY[dtype])
+    data, out = data.reshape(at.count, at.width), result.reshape(at.count, at.width)
+    if reduction.selects:
+        best, ties = combine(reduction, at, data).reshape(grad.shape), np.zeros(grad.shape, np.int64)
+        _in_patches(at, lambda patch: _share_among_ties(rows, patch, data, grad, best, ties, out))
+    else:
+        wide = dtypes.accumulator(dtype)
+        running, before = np.empty(grad.shape, wide), np.empty(data.shape, wide)
+        _in_patches(at, lambda patch: _products_of_others(rows, patch, data, grad, running, before, out))
+    return result
+
+
+def _in_patches(at: Addresses, work: Callable[[Array], None]) -> None:
+    """Give each thread a patch of the segments' table: top, bottom, left, right. No two then meet."""
+    parts = threads.shares(at.count * at.width, each=1)
+    if at.width >= parts * _LEAST_COLUMNS and at.height < at.width:
+        threads.in_parts(at.width, parts, lambda left, right: work(np.array([0, at.height, left, right])))
+    else:
+        threads.in_parts(at.height, parts, lambda top, bottom: work(np.array([top, bottom, 0, at.width])))
+
+
+@kernel
+def _share_among_ties(rows: Array, patch: Array, data: Array, grad: Array, best: Array, ties: Out, out: Out) -> None:
+    top, bottom, left, right = patch[0], patch[1], patch[2], patch[3]
+    for i in range(rows.size):
+        row = rows[i]
+        if top <= row < bottom:
+            values, extremes, counts = data[i, left:right], best[row, left:right], ties[row, left:right]
+            for j in range(values.size):
+                counts[j] += _attains(load(values, j), load(extremes, j))
+    for i in range(rows.size):
+        row = rows[i]
+        if top <= row < bottom:
+            values, extremes, counts = data[i, left:right], best[row, left:right], ties[row, left:right]
+            seeds, target = grad[row, left:right], out[i, left:right]
+            for j in range(values.size):
+                if _attains(load(values, j), load(extremes, j)):
+                    store(target, j, load(seeds, j) / counts[j])
+
+
+@inline
+def _attains(value: float, extreme: float) -> bool:
+    return (value == extreme) | (value != value)
+
+
+@kernel
+def _products_of_others(
+    rows: Array, patch: Array, data: Array, grad: Array, running: Out, before: Out, out: Out
+) -> None:
+    """What comes before each value in its segment times what comes after: no division, so right at zeros."""
+    top, bottom, left, right = patch[0], patch[1], patch[2], patch[3]
+    running[top:bottom, left:right] = 1
+    for i in range(rows.size):
+        row = rows[i]
+        if top <= row < bottom:
+            values, products, prefix = data[i, left:right], running[row, left:right], before[i, left:right]
+            for j in range(values.size):
+                prefix[j] = products[j]
+                products[j] *= load(values, j)
+    running[top:bottom, left:right] = 1
+    for i in range(rows.size - 1, -1, -1):
+        row = rows[i]
+        if top <= row < bottom:
+            values, products, prefix = data[i, left:right], running[row, left:right], before[i, left:right]
+            seeds, target = grad[row, left:right], out[i, left:right]
+            for j in range(values.size):
+                store(target, j, load(seeds, j) * (prefix[j] * products[j]))
+                products[j] *= load(values, j)

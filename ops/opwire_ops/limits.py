@@ -1,0 +1,6 @@
+"""The fixed limits of the contract. Those that a deployment can set are in `opwire_app.settings`."""
+
+MAX_RANK = 32
+MAX_INPUTS = 4096
+MAX_NODES = 10_000
+MAX_GRAPH_INPUTS = 65_536  # and as many outputs

@@ -1,0 +1,33 @@
+"""The CPUs and memory that this process may use, which in a container are fewer than the machine has."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+
+def usable_cpus(root: Path = Path("/")) -> int:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [*_limits(root, "", "cpu.max"), *_limits(root, "cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([cpus, *(math.ceil(quota / period) for quota, period in quotas)])
+
+
+def usable_memory(root: Path = Path("/")) -> int:
+    limits = [*_limits(root, "", "memory.max"), *_limits(root, "memory", "memory.limit_in_bytes")]
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(limit for (limit,) in limits)])
+
+
+def _limits(root: Path, controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in `files`, for each cgroup at or above ours that sets them. Version 2 has no controller."""
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        if controller in controllers.split(","):
+            group = PurePosixPath(path.lstrip("/"))
+            for ancestor in (group, *group.parents):
+                folder = root / "sys/fs/cgroup" / controller / ancestor
+                with suppress(OSError, ValueError):  # no such file, or "max"
+                    numbers = [int(word) for name in files for word in (folder / name).read_text().split()]
+                    if numbers[0] > 0:
+                        yield numbers

@@ -1,0 +1,101 @@
+"""What a run will do: the nodes that it needs, the pairs that it fuses, and when each value can go."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.util import find_spec
+from typing import Literal, TypeAlias, get_args
+
+from opwire_ops.catalog.gather import RowGather
+from opwire_ops.catalog.segment import SegmentReduction
+from opwire_ops.errors import InvalidArgument, missing_extra, show
+from opwire_ops.graph import Graph, output_keys
+from opwire_ops.inference import Feeds, Inference, require_feeds
+from opwire_ops.op import Op
+from opwire_ops.spec import Spec, size_of
+from opwire_ops.tensors import Key, key_of
+
+Backend: TypeAlias = Literal["auto", "numpy", "numba"]
+
+
+@dataclass
+class Step:
+    node: Op
+    specs: list[Spec]
+    reads: list[Key | None]  # for each operand, the computed value that it needs; None if `specs` has it all
+    on_numba: bool
+    fused: bool = False  # a gather that only locates its rows, for the step that pools them
+    frees: list[Key] = field(default_factory=list)
+
+
+class Plan:
+    def __init__(self, graph: Graph, feeds: Feeds | None = None, backend: str = "auto") -> None:
+        self.graph = graph
+        self.inference = Inference(graph, feeds)
+        require_feeds(graph, self.inference.placeholders)
+        self.steps = self._needed_steps(uses_numba(backend))
+        self._fuse()
+        self._schedule_frees()
+
+    @property
+    def backend(self) -> str:
+        """What runs: `numpy`, `numba` or `mixed`."""
+        on_numba = {step.on_numba for step in self.steps}
+        return "mixed" if len(on_numba) > 1 else "numba" if True in on_numba else "numpy"
+
+    def _needed_steps(self, numba: bool) -> list[Step]:
+        """Back from the outputs. A node is left out if others need only a shape that inference has found."""
+        needed = {key_of(output)[0] for output in self.graph.outputs}
+        steps = []
+        for node in reversed(self.graph.nodes):
+            if id(node) in needed:
+                specs = self.inference.operands[node]
+                reads = [
+                    None
+                    if x.key in self.graph.leaves or (x.role.spec_only and size_of(spec.shape) is not None)
+                    else x.key
+                    for x, spec in zip(node._operands, specs, strict=True)
+                ]
+                needed.update(key[0] for key in reads if key)
+                steps.append(Step(node, specs, reads, numba and "numba" in node.schema["backends"]))
+        return steps[::-1]
+
+    def _fuse(self) -> None:
+        gathers = {key_of(s.node): s for s in self.steps if s.on_numba and isinstance(s.node, RowGather)}
+        if not gathers:
+            return
+        uses = Counter([key for step in self.steps for key in step.reads])
+        uses.update(map(key_of, self.graph.outputs))
+        for step in self.steps:
+            if isinstance(step.node, SegmentReduction) and (rows := step.reads[0]) in gathers:
+                gathers[rows].fused = uses[rows] == 1
+
+    def _schedule_frees(self) -> None:
+        last_use: dict[Key, Step] = {}
+        tables: dict[Key | None, Key | None] = {}  # the table that each fused gather's result points into
+        for step in self.steps:
+            held = [*output_keys(step.node), *step.reads, *map(tables.get, step.reads)]
+            last_use.update((key, step) for key in held if key)
+            if step.fused:
+                tables[key_of(step.node)] = step.reads[0]
+        kept = set(map(key_of, self.graph.outputs))
+        for key, step in last_use.items():
+            if key not in kept:
+                step.frees.append(key)
+
+
+def check_backend(backend: object) -> str:
+    if not isinstance(backend, str) or backend not in get_args(Backend):
+        raise InvalidArgument(f"backend is {show(backend)}, expected auto, numpy or numba")
+    return backend
+
+
+def uses_numba(backend: str) -> bool:
+    if check_backend(backend) == "numba" and not _has_numba():
+        raise missing_extra("the numba backend", "server")
+    return backend != "numpy" and _has_numba()
+
+
+@cache
+def _has_numba() -> bool:
+    return find_spec("numba") is not None

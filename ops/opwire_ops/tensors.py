@@ -1,0 +1,121 @@
+"""What can stand as an op's input: data, or a `Tensor` that has none until its graph runs."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from opwire_ops import dtypes, registry, untyped
+from opwire_ops.dtypes import Array
+from opwire_ops.errors import DtypeMismatch, InvalidArgument, show
+from opwire_ops.spec import Shape, Spec
+from opwire_ops.untyped import Untyped
+
+if TYPE_CHECKING:
+    from opwire_ops.op import Op
+
+Key: TypeAlias = tuple[int | str, int]
+
+
+class Tensor:
+    """A value in a graph: an op, one of an op's outputs, or a placeholder. Arithmetic on it builds ops."""
+
+    __array_ufunc__ = None  # NumPy then leaves `array * tensor` to `__rmul__`
+
+    def __add__(self, other: "TensorLike") -> "Op":
+        return _apply("add", self, other)
+
+    def __radd__(self, other: "TensorLike") -> "Op":
+        return _apply("add", other, self)
+
+    def __sub__(self, other: "TensorLike") -> "Op":
+        return _apply("subtract", self, other)
+
+    def __rsub__(self, other: "TensorLike") -> "Op":
+        return _apply("subtract", other, self)
+
+    def __mul__(self, other: "TensorLike") -> "Op":
+        return _apply("multiply", self, other)
+
+    def __rmul__(self, other: "TensorLike") -> "Op":
+        return _apply("multiply", other, self)
+
+    def __truediv__(self, other: "TensorLike") -> "Op":
+        return _apply("divide", self, other)
+
+    def __rtruediv__(self, other: "TensorLike") -> "Op":
+        return _apply("divide", other, self)
+
+    def __matmul__(self, other: "TensorLike") -> "Op":
+        return _apply("matmul", self, other)
+
+    def __rmatmul__(self, other: "TensorLike") -> "Op":
+        return _apply("matmul", other, self)
+
+    def __neg__(self) -> "Op":
+        return _apply("neg", self)
+
+
+TensorLike: TypeAlias = Tensor | ArrayLike | Untyped
+
+
+def _apply(name: str, *inputs: TensorLike) -> "Op":
+    return registry.find(name)(*inputs)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Placeholder(Tensor):
+    """An input that is fed by name when the graph runs. `None` in `shape` allows any size on that axis."""
+
+    name: str
+    dtype: str
+    shape: Shape
+
+    def __init__(self, name: str, dtype: DTypeLike, shape: Iterable[SupportsIndex | None]) -> None:
+        spec = Spec(dtype, shape)
+        vars(self).update(name=check_name(name), dtype=spec.dtype, shape=spec.shape)
+
+    def __repr__(self) -> str:
+        return f"Placeholder({self.name!r}, {self.dtype!r}, {self.shape})"
+
+
+@dataclass(frozen=True, repr=False)
+class Output(Tensor):
+    """`op[index]`: one output of an op that has several."""
+
+    op: "Op"
+    index: int
+
+    def __repr__(self) -> str:
+        return f"{self.op!r}[{self.index}]"
+
+
+def key_of(tensor: object) -> Key:
+    """What makes two mentions the same value: a placeholder's name, or else the object's identity."""
+    if isinstance(tensor, Output):
+        return id(tensor.op), tensor.index
+    return (tensor.name if isinstance(tensor, Placeholder) else id(tensor)), 0
+
+
+def check_name(name: object) -> str:
+    if not isinstance(name, str) or not name or not name.isprintable():
+        raise InvalidArgument(f"a name is printable text of one character or more, got {show(name)}")
+    return name
+
+
+def read_data(value: Any) -> Array | Untyped:
+    """Data as a user gave it. An array is not copied, so it may have any strides and byte order."""
+    if isinstance(value, Untyped):
+        return value
+    if isinstance(value, list | tuple | range | int | float) and not isinstance(value, np.generic):
+        return untyped.from_python(value)
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:  # torch raises all three, with good advice
+        raise DtypeMismatch(f"NumPy cannot read this {type(value).__name__}: {error}") from None
+    if array.dtype.kind in "OUS" and not array.ndim:
+        raise DtypeMismatch(f"expected an array, a list or a number, got {show(value)}")
+    dtypes.name_of(array.dtype)
+    return array
