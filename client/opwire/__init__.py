@@ -1,0 +1,58 @@
+"""ND4J's tensor ops. Build one from its class, and run it on a server with a `Client` or here with `run`."""
+
+from importlib.metadata import version as _version
+
+from opwire._client import AsyncClient, Client
+from opwire_ops.builder import build
+from opwire_ops.catalog import *
+from opwire_ops.errors import (
+    ConnectionFailed,
+    DeadlineExceeded,
+    DtypeMismatch,
+    IndexOutOfRange,
+    InvalidArgument,
+    Malformed,
+    MethodNotAllowed,
+    NotFound,
+    OpwireError,
+    Overloaded,
+    ShapeMismatch,
+    TooLarge,
+    UnknownOp,
+    UnsupportedMediaType,
+)
+from opwire_ops.gradients import grad
+from opwire_ops.local import run
+from opwire_ops.op import Op
+from opwire_ops.registry import all_ops as _all_ops
+from opwire_ops.spec import Spec
+from opwire_ops.tensors import Placeholder, Tensor
+
+__version__ = _version("opwire")
+
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "ConnectionFailed",
+    "DeadlineExceeded",
+    "DtypeMismatch",
+    "IndexOutOfRange",
+    "InvalidArgument",
+    "Malformed",
+    "MethodNotAllowed",
+    "NotFound",
+    "Op",
+    "OpwireError",
+    "Overloaded",
+    "Placeholder",
+    "ShapeMismatch",
+    "Spec",
+    "Tensor",
+    "TooLarge",
+    "UnknownOp",
+    "UnsupportedMediaType",
+    "build",
+    "grad",
+    "run",
+]
+__all__ += [op.__name__ for op in _all_ops()]

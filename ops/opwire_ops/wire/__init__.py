@@ -1,0 +1,1 @@
+"""Requests and replies as msgpack and JSON. Nothing here knows of HTTP."""

@@ -1,0 +1,147 @@
+"""Reading JSON."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from opwire_ops.errors import DtypeMismatch, Malformed, show
+from opwire_ops.untyped import Untyped, from_flat, join, ragged
+from opwire_ops.wire.values import Kind, Scalar, Value, check_nesting, repeated, too_many
+
+_KINDS: dict[int, Kind] = {ord("{"): "an object", ord("["): "a list"}
+_NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
+_NON_FINITE_RUN = re.compile(rb'(?:NaN|Infinity|-Infinity)[^"]*')
+_BLOCK = 1 << 17  # bytes of numbers that are Python objects at one time
+
+_decode_raw = msgspec.json.Decoder(Raw).decode
+_decode_scalar = msgspec.json.Decoder(Scalar).decode
+
+
+class _Key(str):
+    """A type that msgspec does not know, so it calls a hook for each key."""
+
+
+class JsonValue(Value):
+    format = "JSON"
+    _null = b"null"
+
+    @property
+    def kind(self) -> Kind:
+        return _KINDS.get(self.raw[0], "a single value")
+
+    @staticmethod
+    def _checked(body: memoryview) -> Raw:
+        if b"\0" in bytes(body[:4]):
+            raise Malformed("the body is not valid JSON: it must be UTF-8, and looks like UTF-16 or binary data")
+        return _decode_raw(_quote_non_finite(bytes(body).removeprefix(codecs.BOM_UTF8)))
+
+    def _entries(self, most: int) -> dict[str, Raw]:
+        keys: dict[str, None] = {}
+
+        def count(_: type, key: str) -> _Key:
+            if key in keys or len(keys) == most:
+                raise _Stop(repeated(key) if key in keys else too_many(most))
+            keys[key] = None
+            return _Key(key)
+
+        try:
+            entries = msgspec.json.decode(self.raw, type=_ENTRIES, dec_hook=count)
+        except _Stop as stop:
+            raise stop.args[0] from None
+        return dict(zip(keys, entries.values(), strict=True))
+
+    def _items(self, most: int) -> list[Raw]:
+        room = 1 << min(most, len(self.raw) // 2).bit_length()
+        items = list(filter(None, msgspec.structs.astuple(_first_items(room).decode(self.raw))))
+        if len(items) > most:
+            raise too_many(most)
+        return items
+
+    def _scalar(self) -> Scalar:
+        scalar: Scalar = _decode_scalar(self.raw)
+        return scalar
+
+    def _numbers(self) -> Untyped:
+        text = bytes(self.raw)
+        _refuse_strangers(text)
+        text = text.translate(None, b" \t\r\n")
+        shape = _shape_of(text)
+        flat = b"" if 0 in shape else text.translate(None, b"[]")
+        self.allowance.hold_numbers(flat.count(b",") + 1)
+        return join(map(from_flat, _blocks(flat))).reshape(shape)
+
+
+_ENTRIES = dict[_Key, Raw]
+
+
+class _Stop(Exception):
+    """Carries an error out of a hook; msgspec would rewrite a ValueError as its own."""
+
+
+@cache
+def _first_items(room: int) -> msgspec.json.Decoder[Any]:
+    """A decoder that keeps the first `room` items of a list and skips the rest; `list[Raw]` has no such bound."""
+    fields = [(f"item{position}", Raw, Raw()) for position in range(room)]
+    return msgspec.json.Decoder(msgspec.defstruct("Items", fields, array_like=True))
+
+
+def _quote_non_finite(text: bytes) -> bytes | bytearray:
+    """Python's bare NaN and Infinity as the strings that strict JSON has for them."""
+    if b"NaN" not in text and b"Infinity" not in text:
+        return text
+    unescaped = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")  # every quote left opens or closes a string
+    result, done, quotes = bytearray(), 0, 0
+    for run in _NON_FINITE_RUN.finditer(unescaped):
+        start, end = run.span()
+        quotes += unescaped.count(b'"', done, start)
+        part = text[start:end]
+        if quotes % 2 == 0:
+            part = part.replace(b"NaN", b'"NaN"').replace(b"Infinity", b'"Infinity"').replace(b'-"I', b'"-I')
+        result += text[done:start] + part
+        done = end
+    return result + text[done:]
+
+
+def _refuse_strangers(text: bytes) -> None:
+    """Objects and other strings, whose brackets and commas would be taken for those of the lists."""
+    if b"{" in text:
+        raise DtypeMismatch("expected a number, got an object")
+    if b'"' in text:
+        text = text.replace(b'"NaN"', b"").replace(b'"Infinity"', b"").replace(b'"-Infinity"', b"")
+        if (start := text.find(b'"') + 1) > 0:
+            word = text[start : start + 40].partition(b'"')[0].decode(errors="replace")
+            raise DtypeMismatch(f"expected a number, got the string {show(word)}")
+
+
+def _shape_of(text: bytes) -> list[int]:
+    """The shape of nested lists, which are regular if their punctuation is that of their first items, repeated."""
+    rank = len(head := text[:1024]) - len(head.lstrip(b"["))
+    check_nesting(rank)
+    punctuation = text.translate(None, _NOT_PUNCTUATION)
+    shape: list[int] = []
+    expected = b""
+    for level in range(1, rank + 1):
+        length = punctuation.find(b"]" * level) + level - (rank - level)  # of the first list at this level
+        shape.insert(0, max(1, (length - 1) // (len(expected) + 1)))
+        expected = b"[" + (expected + b",") * (shape[0] - 1) + expected + b"]"
+    if empty := text.startswith(b"]", rank):  # "[]" and "[7]" have the same punctuation
+        shape[-1] = 0
+    if punctuation != expected or (text != expected if empty else b"[]" in text):
+        raise ragged(shape)
+    return shape
+
+
+def _blocks(flat: bytes) -> Iterator[list[Any]]:
+    start = 0
+    while start < len(flat):
+        end = flat.find(b",", start + _BLOCK) % (len(flat) + 1)  # or the end of the text
+        try:
+            yield msgspec.json.decode(b"[" + flat[start:end] + b"]")
+        except msgspec.DecodeError:
+            raise DtypeMismatch("a number is too large for every dtype") from None
+        start = end + 1

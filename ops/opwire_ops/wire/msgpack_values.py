@@ -1,0 +1,145 @@
+"""Reading msgpack. A `bin` value stays where it is in the body."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise
+from typing import Any
+
+import msgpack
+import msgspec
+from msgspec import Raw
+
+from opwire_ops.errors import DtypeMismatch, InvalidArgument
+from opwire_ops.untyped import Untyped, flatten, from_flat, join, ragged
+from opwire_ops.wire.values import Kind, Scalar, Value, check_nesting, repeated, too_many
+
+# By a value's first byte: its kind, and how many bytes after that one hold its length.
+_HEADERS: dict[int, tuple[Kind, int]] = {
+    **dict.fromkeys(range(0x80, 0x90), ("an object", 0)),
+    **dict.fromkeys(range(0x90, 0xA0), ("a list", 0)),
+    0xC4: ("binary data", 1),
+    0xC5: ("binary data", 2),
+    0xC6: ("binary data", 4),
+    0xDC: ("a list", 2),
+    0xDD: ("a list", 4),
+    0xDE: ("an object", 2),
+    0xDF: ("an object", 4),
+}
+_SINGLE: tuple[Kind, int] = ("a single value", 0)
+_BLOCK = 1 << 14  # numbers and lists that are Python objects at one time
+_LONGEST = 16  # bytes that one of them can take
+
+_decode_raw = msgspec.msgpack.Decoder(Raw).decode
+_decode_scalar = msgspec.msgpack.Decoder(Scalar).decode
+_decode_items = msgspec.msgpack.Decoder(list[Raw]).decode
+_decode_entries = msgspec.msgpack.Decoder(dict[str, Raw]).decode
+_decode_bin_keyed = msgspec.msgpack.Decoder(dict[bytes, Raw]).decode
+
+
+class MsgpackValue(Value):
+    format = "msgpack"
+    _null = b"\xc0"
+
+    @property
+    def kind(self) -> Kind:
+        return _HEADERS.get(self.raw[0], _SINGLE)[0]
+
+    def _header(self, offset: int = 0) -> tuple[Kind, int, int]:
+        """The kind and length of the value at `offset`, and where its contents start."""
+        kind, size = _HEADERS.get(self.raw[offset], _SINGLE)
+        start = offset + 1 + size
+        return kind, int.from_bytes(self.raw[offset + 1 : start]) if size else self.raw[offset] & 0x0F, start
+
+    def binary(self) -> memoryview:
+        self._expect("binary data")
+        return self.raw[self._header()[2] :]
+
+    @staticmethod
+    def _checked(body: memoryview) -> Raw:
+        return _decode_raw(body)
+
+    def _entries(self, most: int) -> dict[str, Raw]:
+        _, count, start = self._header()
+        if count > most:
+            raise too_many(most)
+        try:
+            if count and self._header(start)[0] == "binary data":  # msgpack-numpy's keys
+                entries = {key.decode(): raw for key, raw in _decode_bin_keyed(self.raw).items()}
+            else:
+                entries = _decode_entries(self.raw)
+        except msgspec.ValidationError:
+            raise InvalidArgument("the keys of an object must be strings") from None
+        self.allowance.spend(start + sum(map(len, entries)))
+        if len(entries) < count:
+            raise repeated(self._repeated_key(count, start))
+        return entries
+
+    def _repeated_key(self, count: int, start: int) -> str:
+        pairs = _decode_items(b"\xdd" + (2 * count).to_bytes(4) + self.raw[start:])
+        keys = sorted(str(msgspec.msgpack.decode(raw)) for raw in pairs[::2])
+        return next(key for key, following in pairwise(keys) if key == following)
+
+    def _items(self, most: int) -> list[Raw]:
+        if self._header()[1] > most:
+            raise too_many(most)
+        return _decode_items(self.raw)
+
+    def _scalar(self) -> Scalar:
+        scalar: Scalar = _decode_scalar(self.raw)
+        return scalar
+
+    def _numbers(self) -> Untyped:
+        shape: list[int] = []
+        offset = 0
+        while 0 not in shape and (header := self._header(offset))[0] == "a list" and len(shape) < 1024:
+            shape.append(header[1])
+            offset = header[2]
+        check_nesting(len(shape))
+        if _objects_in(shape) > len(self.raw):
+            raise ragged(shape)
+        self.allowance.hold_numbers(math.prod(shape))
+        return join(map(from_flat, self._blocks(shape))).reshape(shape)
+
+    def _blocks(self, shape: list[int]) -> Iterator[Sequence[Any]]:
+        """The numbers, in order. Long lists are walked here, and their short parts unpacked many at a time."""
+        offset = 0
+
+        def walk(level: int) -> Iterator[Sequence[Any]]:
+            nonlocal offset
+            kind, length, offset = self._header(offset)
+            if kind != "a list" or length != shape[level]:
+                raise ragged(shape)
+            part = shape[level + 1 :]
+            step = _BLOCK // _objects_in(part)
+            for done in range(0, length, step or 1):
+                if step:
+                    items, size = _unpack(self.raw[offset:], min(step, length - done), part, shape)
+                    offset += size
+                    yield flatten(items, shape, level + 1)
+                else:
+                    yield from walk(level + 1)
+
+        return walk(0)
+
+
+def _objects_in(shape: Sequence[int]) -> int:
+    """The numbers and lists that a value of this shape is made of."""
+    return sum(math.prod(shape[:level]) for level in range(len(shape) + 1))
+
+
+def _unpack(data: memoryview, count: int, part: list[int], shape: list[int]) -> tuple[list[Any], int]:
+    """The next `count` values and their size in bytes, reading no more than values of shape `part` can take."""
+    window = data[: count * _objects_in(part) * _LONGEST]
+    unpacker = msgpack.Unpacker(
+        use_list=False, max_array_len=max(part, default=0), max_map_len=0, max_str_len=_LONGEST, max_bin_len=0
+    )
+    unpacker.feed(window)
+    try:
+        items = list(islice(unpacker, count))
+    except ValueError as error:
+        if "max_array_len" in str(error):
+            raise ragged(shape) from None
+        raise DtypeMismatch("expected a number, got an object, a string or binary data") from None
+    if len(items) < count:
+        raise ragged(shape)
+    return items, unpacker.tell()

@@ -1,0 +1,82 @@
+"""Reading a tensor in any of its wire forms."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from opwire_ops import dtypes
+from opwire_ops.dtypes import Array
+from opwire_ops.errors import DtypeMismatch, InvalidArgument, ShapeMismatch, show, within
+from opwire_ops.limits import MAX_RANK
+from opwire_ops.spec import Shape, Spec, concrete, parse_shape, text
+from opwire_ops.untyped import Untyped
+from opwire_ops.wire.msgpack_values import MsgpackValue
+from opwire_ops.wire.values import Value, known_fields
+
+_NUMPY_TYPE = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
+
+
+def read_tensor(value: Value) -> Array | Untyped | Spec:
+    """A typed tensor, an untyped one, or the spec of one that has no `data`."""
+    if value.kind == "binary data":
+        raise InvalidArgument("bare binary data has no dtype or shape: send it as the data of a tensor object")
+    if value.kind != "an object":
+        return value.numbers()
+    if "nd" in (entries := value.entries()):
+        return _read_msgpack_numpy(known_fields(entries, ("nd", "type", "kind", "shape", "data"), "type", "data"))
+    fields = known_fields(entries, ("dtype", "shape", "data"), "dtype")
+    dtype = dtypes.parse(fields["dtype"].scalar())
+    shape = _read_shape(fields["shape"]) if "shape" in fields else None
+    if (data := fields.get("data")) is not None and data.kind != "binary data":
+        return _fit(data.numbers(), shape).typed(dtype)
+    if shape is None:
+        raise InvalidArgument("the field 'shape' is missing, and only a list as data could tell it")
+    if isinstance(data, MsgpackValue):
+        return from_bytes(data.binary(), dtypes.NUMPY[dtype], _whole(shape))
+    return Spec(dtype, shape)
+
+
+def _read_shape(value: Value) -> Shape:
+    with within("shape"):
+        return parse_shape(value.scalars(MAX_RANK))
+
+
+def _whole(shape: Shape) -> tuple[int, ...]:
+    if None in shape:
+        raise InvalidArgument(f"shape {text(shape)} has an unknown dimension, but the tensor has data")
+    return concrete(shape)
+
+
+def _fit(numbers: Untyped, shape: Shape | None) -> Untyped:
+    """Numbers that are flat, or nested as `shape` says; lists end at an axis of size 0."""
+    if shape is None:
+        return numbers
+    dims, given = _whole(shape), numbers.values.shape
+    if numbers.values.size != math.prod(dims):
+        raise ShapeMismatch(f"data has {numbers.values.size} value(s), but shape {text(dims)} needs {math.prod(dims)}")
+    if len(given) > 1 and given != (dims[: len(given)] if 0 in given else dims):
+        raise ShapeMismatch(f"data is nested in shape {text(given)}, expected {text(dims)} or a flat list")
+    return numbers.reshape(dims)
+
+
+def from_bytes(data: memoryview, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    """A view of `data`, which may be misaligned."""
+    if len(data) != (size := math.prod(shape) * dtype.itemsize):
+        raise ShapeMismatch(f"data has {len(data)} bytes, but {dtype.name} of shape {text(shape)} needs {size}")
+    array = np.frombuffer(data, dtype).reshape(shape)
+    if dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:  # some languages write true as 0xFF
+        return array.view(np.uint8).astype(bool)
+    return array
+
+
+def _read_msgpack_numpy(fields: dict[str, Value]) -> Array:
+    """That library's own decoder would unpickle an object array, so only plain numeric types get through."""
+    code = fields["type"].scalar() if fields["type"].kind == "a single value" else fields["type"].kind
+    if not isinstance(code, str) or not _NUMPY_TYPE.fullmatch(code):
+        raise DtypeMismatch(f"a msgpack-numpy array's type is {show(code)}, expected a numeric one such as '<f4'")
+    if not isinstance(data := fields["data"], MsgpackValue):
+        raise InvalidArgument("a msgpack-numpy array needs a msgpack body")
+    shape = _read_shape(fields["shape"]) if "shape" in fields else ()
+    return from_bytes(data.binary(), np.dtype(code), _whole(shape))

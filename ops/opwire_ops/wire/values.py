@@ -1,0 +1,164 @@
+"""A body that is decoded only as far as a reader asks, and only into what the reader expects.
+
+Decoding a whole body first would let a few megabytes of empty lists become a gigabyte of Python objects.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self, TypeAlias
+
+import msgspec
+
+from opwire_ops.errors import InvalidArgument, Malformed, TooLarge, show, unknown_field
+from opwire_ops.limits import MAX_RANK
+from opwire_ops.memory import Lease
+from opwire_ops.untyped import Untyped, check_depth, from_flat
+
+Kind: TypeAlias = Literal["an object", "a list", "binary data", "a single value"]
+Scalar: TypeAlias = bool | int | float | str | None
+
+_MOST_FIELDS = 64  # more than any object has, so that a few strays get the better message
+
+
+@dataclass
+class Allowance:
+    """What decoding one body may cost: its bytes outside `bin` values, and memory on its request's lease."""
+
+    limit: int
+    lease: Lease
+    spent: int = 0
+
+    def spend(self, size: int) -> None:
+        self.spent += size
+        if self.spent > self.limit:
+            raise TooLarge(
+                f"the body has over {self.limit} bytes outside bin values (max_json_bytes); send tensors as bin"
+            )
+
+    def hold_numbers(self, count: int) -> None:
+        self.lease.reserve(16 * count, "a list of numbers")  # as read, and again in their dtype
+
+
+class Value(ABC):
+    """The undecoded bytes of one value, already known to be well formed."""
+
+    format: ClassVar[str]
+    _null: ClassVar[bytes]
+
+    def __init__(self, raw: msgspec.Raw | bytes | memoryview, allowance: Allowance) -> None:
+        self.raw = memoryview(raw)
+        self.allowance = allowance
+
+    @classmethod
+    def root(cls, body: memoryview, allowance: Allowance) -> Self:
+        """A whole body, after one pass that checks its syntax and keeps nothing."""
+        try:
+            return cls(cls._checked(body), allowance)
+        except msgspec.DecodeError as error:
+            raise Malformed(f"the body is not valid {cls.format}: {error}") from None
+        except RecursionError:
+            raise too_deep() from None
+
+    @property
+    @abstractmethod
+    def kind(self) -> Kind: ...
+
+    @property
+    def is_null(self) -> bool:
+        return self.raw[:4] == self._null
+
+    def entries(self, most: int = _MOST_FIELDS) -> dict[str, Self]:
+        self._expect("an object")
+        try:
+            return {key: type(self)(raw, self.allowance) for key, raw in self._entries(most).items()}
+        except UnicodeDecodeError:
+            raise self._not_utf8() from None
+        except RecursionError:  # the stack is a few frames deeper here than it was in `root`
+            raise too_deep() from None
+
+    def items(self, most: int) -> list[Self]:
+        self._expect("a list")
+        try:
+            return [type(self)(raw, self.allowance) for raw in self._items(most)]
+        except RecursionError:
+            raise too_deep() from None
+
+    def scalar(self) -> Any:
+        self._expect("a single value")
+        self.allowance.spend(len(self.raw))
+        try:
+            return self._scalar()
+        except UnicodeDecodeError:
+            raise self._not_utf8() from None
+        except msgspec.DecodeError as error:
+            raise InvalidArgument(f"expected a number, a string, true or false: {error}") from None
+
+    def scalars(self, most: int) -> list[Any]:
+        return [item.scalar() for item in self.items(most)]
+
+    def text(self) -> str:
+        if not isinstance(value := self.scalar(), str):
+            raise InvalidArgument(f"expected a string, got {show(value)}")
+        return value
+
+    def numbers(self) -> Untyped:
+        """A number, or nested lists of numbers."""
+        if self.kind != "a list":
+            return from_flat([self.scalar()]).reshape(())
+        self.allowance.spend(len(self.raw))
+        return self._numbers()
+
+    def _expect(self, kind: Kind) -> None:
+        if self.kind != kind:
+            got = show(self.scalar()) if self.kind == "a single value" else self.kind
+            raise InvalidArgument(f"expected {kind}, got {got}")
+
+    def _not_utf8(self) -> Malformed:
+        return Malformed(f"the body is not valid {self.format}: a string is not UTF-8")
+
+    @staticmethod
+    @abstractmethod
+    def _checked(body: memoryview) -> msgspec.Raw: ...
+
+    @abstractmethod
+    def _entries(self, most: int) -> Mapping[str, msgspec.Raw]: ...
+
+    @abstractmethod
+    def _items(self, most: int) -> list[msgspec.Raw]: ...
+
+    @abstractmethod
+    def _scalar(self) -> Scalar: ...
+
+    @abstractmethod
+    def _numbers(self) -> Untyped: ...
+
+
+def known_fields(fields: Mapping[str, Value], known: Collection[str], *required: str) -> dict[str, Value]:
+    """The fields, checked by name. One that is null counts as left out, as many languages write it."""
+    for name in fields:
+        if name not in known:
+            raise unknown_field(name, known)
+    given = {name: value for name, value in fields.items() if not value.is_null}
+    for name in required:
+        if name not in given:
+            raise InvalidArgument(f"the field {show(name)} is missing")
+    return given
+
+
+def check_nesting(depth: int) -> None:
+    if depth > 2 * MAX_RANK:
+        raise too_deep()
+    check_depth(depth)
+
+
+def too_deep() -> Malformed:
+    return Malformed(f"the body is nested too deeply; a tensor's rank is at most {MAX_RANK}")
+
+
+def too_many(most: int) -> InvalidArgument:
+    return InvalidArgument(f"it has more entries than the limit of {most}")
+
+
+def repeated(key: str) -> InvalidArgument:
+    return InvalidArgument(f"the name {show(key)} is a duplicate: it is given twice")

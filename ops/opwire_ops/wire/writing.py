@@ -1,0 +1,118 @@
+"""Writing bodies that hold tensors. A body is a list of pieces, so that large arrays go out from where they are."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import msgpack
+import msgspec
+import numpy as np
+
+from opwire_ops import dtypes
+from opwire_ops.dtypes import Array
+from opwire_ops.errors import TooLarge
+from opwire_ops.spec import Spec
+from opwire_ops.untyped import Untyped
+
+MSGPACK, JSON = "application/msgpack", "application/json"
+
+Piece: TypeAlias = bytes | memoryview
+Payload: TypeAlias = Array | Untyped | Spec
+
+_SMALL = 1 << 15  # bytes that are cheaper to copy than to send apart
+_BLOCK = 1 << 14  # numbers that are Python objects at one time
+_SPELLINGS = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+
+
+def to_msgpack(key: str, tensors: Sequence[Payload] | Mapping[str, Payload], rest: Mapping[str, Any]) -> list[Piece]:
+    """An object with `tensors` under `key`, and then the plain values of `rest`."""
+    writer = _MsgpackWriter()
+    pack = writer.packer
+    writer.add(pack.pack_map_header(1 + len(rest)) + pack.pack(key))
+    if isinstance(tensors, Mapping):
+        writer.add(pack.pack_map_header(len(tensors)))
+        for name, tensor in tensors.items():
+            writer.add(pack.pack(name))
+            writer.add_tensor(tensor)
+    else:
+        writer.add(pack.pack_array_header(len(tensors)))
+        for tensor in tensors:
+            writer.add_tensor(tensor)
+    for name, value in rest.items():
+        writer.add(pack.pack(name) + pack.pack(value))
+    return writer.flush()
+
+
+class _MsgpackWriter:
+    def __init__(self) -> None:
+        self.packer = msgpack.Packer(buf_size=1024)
+        self._pieces: list[Piece] = []
+        self._pending = bytearray()
+        self._size = 0
+
+    def add(self, data: Piece) -> None:
+        self._size += len(data)
+        if len(data) < _SMALL:
+            self._pending += data
+        else:
+            self.flush().append(data)
+
+    def flush(self) -> list[Piece]:
+        if self._pending:
+            self._pieces.append(bytes(self._pending))
+            self._pending.clear()
+        return self._pieces
+
+    def add_tensor(self, tensor: Payload) -> None:
+        pack = self.packer.pack
+        if isinstance(tensor, Untyped):
+            self.add(pack(tensor.values.tolist()))
+        elif isinstance(tensor, Spec):
+            self.add(pack({"dtype": tensor.dtype, "shape": tensor.shape}))
+        else:
+            if tensor.nbytes >= 2**32:
+                raise TooLarge(f"a tensor of {tensor.nbytes} bytes is over msgpack's fixed limit of 4 GiB")
+            dtype = dtypes.name_of(tensor.dtype)
+            values = [pack(dtype), pack(tensor.shape), b"\xc6" + tensor.nbytes.to_bytes(4)]
+            # A string's header may take 0, 1, 2 or 4 bytes more than it needs, so the three keys can put the
+            # data on an 8-byte boundary, where the reader uses it in place.
+            padding = -(self._size + _KEYS_SIZE + sum(map(len, values))) % 8
+            keys = [spellings[bool(padding >> bit & 1)] for bit, spellings in enumerate(_KEYS)]
+            self.add(b"\x83" + b"".join(key + value for key, value in zip(keys, values, strict=True)))
+            self.add(np.asarray(tensor, dtypes.NUMPY[dtype], order="C").ravel().view(np.uint8).data)
+
+
+_KEYS = (
+    (b"\xa5dtype", b"\xd9\x05dtype"),
+    (b"\xa5shape", b"\xda\0\x05shape"),
+    (b"\xa4data", b"\xdb\0\0\0\x04data"),
+)
+_KEYS_SIZE = 1 + sum(len(shortest) for shortest, _ in _KEYS)
+
+
+def to_json(key: str, tensors: Sequence[Array], rest: Mapping[str, Any]) -> list[Piece]:
+    """As `to_msgpack`, in strict JSON."""
+    text = bytearray(b"{" + msgspec.json.encode(key) + b":[")
+    for position, tensor in enumerate(tensors):
+        text += b"," if position else b""
+        for part in json_tensor(tensor):
+            text += part
+    text += b"]," + msgspec.json.encode(rest)[1:]
+    return [memoryview(text)]
+
+
+def json_bound(array: Array) -> int:
+    """No array's JSON is longer: 25 bytes hold any float64 and its comma."""
+    return 25 * array.size if dtypes.name_of(array.dtype) in dtypes.FLOATS else (3 * array.itemsize + 3) * array.size
+
+
+def json_tensor(array: Array) -> Iterator[bytes]:
+    yield (msgspec.json.encode({"dtype": dtypes.name_of(array.dtype), "shape": array.shape})[:-1] + b',"data":[')
+    flat = array.ravel()
+    for first in range(0, flat.size, _BLOCK):
+        block = flat[first : first + _BLOCK]
+        numbers = block.tolist()
+        with np.errstate(invalid="ignore"):
+            for position in np.flatnonzero(~np.isfinite(block)).tolist():
+                numbers[position] = _SPELLINGS[str(numbers[position])]
+        yield (b"," if first else b"") + msgspec.json.encode(numbers)[1:-1]
+    yield b"]}"
