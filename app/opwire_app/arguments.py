@@ -1,0 +1,93 @@
+"""The words of `opwire run NAME ...` as an op, and its outputs as files."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opwire_ops import registry
+from opwire_ops.builder import name_inputs
+from opwire_ops.dtypes import Array
+from opwire_ops.errors import DtypeMismatch, InvalidArgument, show, unknown_field, within
+from opwire_ops.fields import Input
+from opwire_ops.memory import Budget, Lease, default_limit
+from opwire_ops.op import Op
+from opwire_ops.spec import Spec
+from opwire_ops.wire.json_values import JsonValue
+from opwire_ops.wire.tensors import read_tensor
+from opwire_ops.wire.values import Allowance
+
+
+def read_op(name: str, words: Sequence[str]) -> Op:
+    """Inputs come in the op's order. Any field may come as `--field VALUE`, and a true one as `--field`."""
+    op = registry.find(name)
+    with within(op.op_name):
+        inputs, flags = _split(op, list(words))
+        fields = {field: _read_flag(op, field, word) for field, word in flags.items()}
+        tensors = list(map(_read_tensor, inputs))
+        named = [field for field in op._fields.values() if isinstance(field.role, Input) and field.name in fields]
+        if not named:
+            fields |= name_inputs(op, tensors)
+            tensors = []
+    return op(*tensors, **fields)
+
+
+def _split(op: type[Op], words: list[str]) -> tuple[list[str], dict[str, str]]:
+    inputs, flags = [], {}
+    while words:
+        word = words.pop(0)
+        if not word.startswith("--"):
+            inputs.append(word)
+            continue
+        flag, has_value, value = word[2:].partition("=")
+        if (name := flag.replace("-", "_")) not in op._fields:
+            raise unknown_field(name, op._fields)
+        if not has_value:
+            is_switch = op._fields[name].role.kind == "b_args" or name.startswith("transpose")
+            if is_switch and (not words or words[0].lower() not in ("true", "false", "0", "1")):
+                value = "true"
+            elif words:
+                value = words.pop(0)
+            else:
+                raise InvalidArgument(f"{word} needs a value")
+        flags[name] = value
+    return inputs, flags
+
+
+def _read_flag(op: type[Op], name: str, word: str) -> Any:
+    field = op._fields[name]
+    if isinstance(field.role, Input) and not (field.inline and word.lstrip("-").isdecimal()):
+        return _read_tensor(word)
+    try:
+        return json.loads(word.lower())
+    except (ValueError, RecursionError):
+        return word  # a bare word, such as a dtype
+
+
+def _read_tensor(word: str) -> Any:
+    if word.lower().endswith(".npy") or os.path.exists(word):  # noqa: PTH110, Path raises for a long literal
+        try:
+            with Path(word).open("rb") as file:
+                return np.lib.format.read_array(file, allow_pickle=False)
+        except (OSError, ValueError, MemoryError) as error:
+            raise InvalidArgument(f"cannot read {show(word)} as an .npy file: {error}") from None
+    limit = default_limit()
+    with within(f"{show(word)} is neither an .npy file nor a JSON tensor"):
+        tensor = read_tensor(JsonValue.root(memoryview(os.fsencode(word)), Allowance(limit, Lease(Budget(limit)))))
+        if isinstance(tensor, Spec):
+            raise InvalidArgument("the field 'data' is missing")
+    return tensor
+
+
+def save(outputs: Sequence[Array], paths: Sequence[Path]) -> None:
+    if any(output.dtype.kind == "V" for output in outputs):
+        raise DtypeMismatch(".npy cannot hold bfloat16; leave out -o to print the result, or cast it to float32")
+    for output, path in zip(outputs, paths, strict=True):
+        try:
+            with path.open("wb") as file:
+                np.save(file, output, allow_pickle=False)
+        except OSError as error:
+            raise InvalidArgument(f"cannot write {show(str(path))}: {error.strerror}") from None

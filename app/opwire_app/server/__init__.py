@@ -1,0 +1,1 @@
+"""The HTTP server. A request goes one way: admit, decode, build ops, infer, execute, encode."""

@@ -1,0 +1,44 @@
+"""`opwire serve`: from flags to running workers."""
+
+import os
+
+import uvicorn
+from pydantic import ValidationError
+from pydantic_settings import CliSettingsSource, SettingsError
+
+from opwire_app.settings import Settings
+from opwire_ops.errors import InvalidArgument, show
+
+
+def serve(flags: list[str]) -> None:
+    settings = read_settings(flags)
+    os.environ.update(settings.as_environment())  # each worker builds its own app from there
+    uvicorn.run(
+        "opwire_app.server.app:create_app",
+        factory=True,
+        host=settings.host,
+        port=settings.port,
+        workers=settings.workers,
+        access_log=False,
+        ws="none",
+    )
+
+
+def read_settings(flags: list[str]) -> Settings:
+    try:
+        source: CliSettingsSource[Settings] = CliSettingsSource(
+            Settings,
+            "opwire serve",
+            flags,
+            cli_kebab_case=True,
+            cli_hide_none_type=True,
+            cli_exit_on_error=False,
+        )
+        return Settings(**source())
+    except SettingsError as error:
+        raise InvalidArgument(f"{str(error).removeprefix('error parsing CLI: ')}; see opwire serve --help") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        setting = f"--{name.replace('_', '-')} (OPWIRE_{name.upper()})"
+        raise InvalidArgument(f"{setting} is {show(first['input'])}: {first['msg']}") from None
