@@ -34,9 +34,7 @@ def tail(log_density, x, mean, deviation):
     step = mpmath.sign(x - mean) * deviation / max(1, abs(x - mean) / deviation)
     edge = log_density(x)
     knots = [x + k * step for k in (0, 4, 16, 50)]
-    area = mpmath.quad(
-        lambda t: mpmath.exp(log_density(t) - edge), knots, method="gauss-legendre", maxdegree=4
-    )
+    area = mpmath.quad(lambda t: mpmath.exp(log_density(t) - edge), knots, method="gauss-legendre", maxdegree=4)
     return abs(area) * mpmath.exp(edge)
 
 
@@ -133,9 +131,4 @@ def test_results_are_probabilities_at_every_magnitude():
 
 def test_empty():
     empty = np.empty(0)
-    assert (
-        igamma(empty, empty).shape
-        == igammac(empty, empty).shape
-        == betainc(empty, empty, empty).shape
-        == (0,)
-    )
+    assert igamma(empty, empty).shape == igammac(empty, empty).shape == betainc(empty, empty, empty).shape == (0,)

@@ -74,9 +74,7 @@ def test_edges(n, x, expected):
 
 
 def test_zeros_keep_their_sign():
-    result = polygamma(
-        np.array([1, 2, 501, 1e18, 1e308, 500]), np.array([inf, inf, 1e5, 1e18, 1e308, -1e9 - 0.5])
-    )
+    result = polygamma(np.array([1, 2, 501, 1e18, 1e308, 500]), np.array([inf, inf, 1e5, 1e18, 1e308, -1e9 - 0.5]))
     assert not result.any()
     assert np.signbit(result).tolist() == [False, True, False, True, True, True]
 

@@ -1,0 +1,33 @@
+# Every target installs what it needs into .venv, at the versions in constraints.txt.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: serve test lint bench docs
+
+serve: $(VENV)/with-server
+	$(BIN)/opwire serve $(ARGS)
+
+test: $(VENV)/with-server $(VENV)/with-test $(VENV)/with-examples
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/with-server $(VENV)/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+bench: $(VENV)/with-server $(VENV)/with-torch $(VENV)/with-bench
+	$(BIN)/python benchmarks/kernels.py $(ARGS)
+
+docs: $(VENV)/with-server
+	$(BIN)/python tools/write_op_reference.py
+
+$(BIN)/pip:
+	$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "opwire needs Python 3.11 or later")'
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp for each extra of pyproject.toml.
+$(VENV)/with-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	touch $@
