@@ -1,0 +1,228 @@
+"""Each example, run as a user runs it and compared with a version that does not use opwire."""
+
+import importlib
+import os
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import networkx as nx
+import numpy as np
+import pytest
+from huggingface_hub.errors import LocalEntryNotFoundError
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+from opwire import Client
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+QUERY = "remove whitespace from a string"
+
+
+class Recorder(httpx.HTTPTransport):
+    """Notes the size of each request that it sends."""
+
+    def __init__(self):
+        super().__init__()
+        self.sizes = []
+
+    def handle_request(self, request):
+        self.sizes.append(int(request.headers["content-length"]))
+        return super().handle_request(request)
+
+
+def load(name):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(EXAMPLES)
+        return importlib.import_module(name)
+
+
+corpus, karate, search, topics = map(load, ["corpus", "karate", "search", "topics"])
+
+
+def run(name, *args, url, **env):
+    command = [sys.executable, EXAMPLES / f"{name}.py", *args]
+    return subprocess.run(command, env=os.environ | {"OPWIRE_URL": url} | env, capture_output=True, text=True)
+
+
+def output(process):
+    assert process.returncode == 0, process.stderr
+    return process.stdout
+
+
+def complaint(process):
+    assert (process.returncode, process.stdout) == (1, "")
+    assert len(process.stderr.splitlines()) == 1, process.stderr
+    return process.stderr
+
+
+@pytest.fixture
+def recorder():
+    return Recorder()
+
+
+@pytest.fixture
+def client(server, recorder):
+    with Client(server.url, transport=recorder) as client:
+        yield client
+
+
+@pytest.fixture
+def dead_url():
+    with socket.socket() as unheard:  # bound, so that nothing else takes the port, but not listening
+        unheard.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{unheard.getsockname()[1]}"
+
+
+@pytest.fixture(scope="module")
+def model():
+    try:
+        return search.load_model()
+    except LocalEntryNotFoundError:
+        pytest.skip(f"the model hub cannot be reached, and {search.MODEL} is not in its cache")
+
+
+def test_the_paragraphs_are_many_and_distinct():
+    paragraphs = corpus.read_paragraphs()
+    assert len(set(paragraphs)) == len(paragraphs) > 500
+
+
+@pytest.mark.parametrize("name", ["karate", "topics"])
+def test_no_server_is_one_line(name, dead_url):
+    assert f"no answer from {dead_url}" in complaint(run(name, url=dead_url))
+
+
+def cosines_in_numpy(table, texts, query):
+    vectors = np.array([table[tokens].mean(axis=0, dtype=np.float64) for tokens in [query, *texts]])
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors[1:] @ vectors[0]
+
+
+def test_search_prints_the_paragraphs_that_numpy_finds(server, model):
+    tokenizer, table = model
+    paragraphs = corpus.read_paragraphs()
+    query, *texts = (search.tokenize(tokenizer, text) for text in [QUERY, *paragraphs])
+    cosines = cosines_in_numpy(table, texts, query)
+    best = np.argsort(-cosines)[:5]
+
+    lines = output(run("search", QUERY, "--top", "5", url=server.url)).splitlines()
+    for line, position in zip(lines, best, strict=True):
+        cosine, start = line.removesuffix(" ...").split(maxsplit=1)
+        assert float(cosine) == pytest.approx(cosines[position], abs=1e-3)
+        assert paragraphs[position].startswith(start)
+    assert sum("whitespace" in paragraphs[position] for position in best) >= 3
+
+
+def test_search_is_one_request_that_sends_the_table_once(client, recorder):
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(1000, 16)).astype(np.float32)
+    query, *texts = (rng.integers(len(table), size=length).tolist() for length in rng.integers(1, 30, size=40))
+    expected = cosines_in_numpy(table, texts, query)
+
+    cosines, positions = search.search(client, table, texts, query, top=10)
+    assert positions.tolist() == np.argsort(-expected)[:10].tolist()
+    assert_allclose(cosines, expected[positions], atol=1e-6)
+    (size,) = recorder.sizes
+    assert size < 2 * table.nbytes
+
+
+def test_search_neither_pads_nor_truncates_nor_adds_tokens(model):
+    tokenizer, _ = model
+    assert [len(search.tokenize(tokenizer, "word " * count)) for count in (1, 1000)] == [1, 1000]
+
+
+@pytest.mark.usefixtures("model")
+def test_search_refuses_a_query_with_no_tokens(server):
+    assert "no words" in complaint(run("search", " ", url=server.url))
+
+
+@pytest.mark.usefixtures("model")
+def test_search_without_a_server_is_one_line(dead_url):
+    assert f"no answer from {dead_url}" in complaint(run("search", QUERY, url=dead_url))
+
+
+def test_search_without_the_model_is_one_line(server, tmp_path):
+    process = run("search", QUERY, url=server.url, HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path))
+    assert f"cannot fetch {search.MODEL}" in complaint(process)
+
+
+def test_topics_prints_a_rising_bound_and_distinct_topics(server):
+    printed = output(run("topics", url=server.url))
+    bounds = [float(bound) for bound in re.findall(r"bound per word (\S+)", printed)]
+    assert bounds == sorted(bounds)
+    assert bounds[-1] > bounds[0] + 1
+
+    found = [frozenset(words.split()) for words in re.findall(r"topic \d+: (.+)", printed)]
+    assert len(set(found)) == 8
+    assert any({"class", "method"} <= words for words in found)
+
+
+def lda_step_in_scipy(paragraph_ids, word_ids, mixes, words):
+    """The textbook's form: a word at a time, with the bound as expected log joint plus entropy."""
+    log_mixes = special.digamma(mixes) - special.digamma(mixes.sum(axis=1, keepdims=True))
+    log_words = special.digamma(words) - special.digamma(words.sum(axis=0))
+    new_mixes, new_words = np.full_like(mixes, topics.MIX_PRIOR), np.full_like(words, topics.WORD_PRIOR)
+    bound = 0
+    for paragraph, word in zip(paragraph_ids, word_ids, strict=True):
+        log_joint = log_mixes[paragraph] + log_words[word]
+        shares = special.softmax(log_joint)
+        new_mixes[paragraph] += shares
+        new_words[word] += shares
+        bound += shares @ log_joint + special.entr(shares).sum()
+    for rows, logs, prior in [(mixes, log_mixes, topics.MIX_PRIOR), (words.T, log_words.T, topics.WORD_PRIOR)]:
+        for row, log_p in zip(rows, logs, strict=True):
+            log_beta = len(row) * special.gammaln(prior) - special.gammaln(len(row) * prior)
+            bound += (prior - 1) * log_p.sum() - log_beta + stats.dirichlet.entropy(row)
+    return bound / len(word_ids), new_mixes, new_words
+
+
+def test_a_topics_step_matches_scipy(client):
+    vocabulary, paragraph_ids, word_ids = topics.read_words()
+    rng = np.random.default_rng(1)
+    mixes, words = rng.uniform(0.1, 5, (paragraph_ids.max() + 1, 3)), rng.uniform(0.1, 5, (len(vocabulary), 3))
+
+    results = client.run(topics.build_step(paragraph_ids, word_ids, 3), feeds={"mixes": mixes, "topics": words})
+    for result, expected in zip(results, lda_step_in_scipy(paragraph_ids, word_ids, mixes, words), strict=True):
+        assert_allclose(result, expected, rtol=1e-10)
+
+
+def test_a_topics_step_is_one_request(client, recorder):
+    _, paragraph_ids, word_ids = topics.read_words()
+    topics.fit(client, paragraph_ids, word_ids, num_topics=3, steps=4)
+    assert len(recorder.sizes) == 4
+
+
+def test_karate_learns_the_split(server):
+    printed = output(run("karate", url=server.url))
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", printed)]
+    right = [int(count) for count in re.findall(r"right: (\d+) of 32", printed)]
+    assert losses == sorted(losses, reverse=True)
+    assert losses[-1] < 0.05
+    assert right[0] < 24
+    assert right[-1] >= 30
+
+
+def test_a_karate_step_matches_dense_backpropagation(client):
+    adjacency = nx.to_numpy_array(nx.karate_club_graph(), weight=None) + np.eye(34)
+    spread = adjacency / np.sqrt(np.outer(adjacency.sum(axis=0), adjacency.sum(axis=0)))
+    rng = np.random.default_rng(1)
+    w1, w2 = rng.normal(size=(34, karate.HIDDEN)), rng.normal(size=karate.HIDDEN)
+
+    hidden = np.maximum(spread @ w1, 0)
+    scores = spread @ hidden @ w2
+    instructor, president = special.expit(scores[[0, 33]])
+    loss = -(np.log(1 - instructor) + np.log(president)) / 2
+    back = (instructor * spread[0] + (president - 1) * spread[33]) / 2
+    d_w1, d_w2 = spread @ (np.outer(back, w2) * (hidden > 0)), back @ hidden
+    step = [loss, scores, w1 - karate.LEARNING_RATE * d_w1, w2 - karate.LEARNING_RATE * d_w2]
+
+    for result, expected in zip(client.run(karate.build_step(), feeds={"w1": w1, "w2": w2}), step, strict=True):
+        assert_allclose(result, expected, atol=1e-12)
+
+
+def test_a_karate_step_is_one_request(client, recorder):
+    karate.train(client, steps=4)
+    assert len(recorder.sizes) == 4
