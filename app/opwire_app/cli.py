@@ -106,5 +106,5 @@ def main() -> None:
     except OpwireError as error:
         sys.exit(f"opwire: {error}")
     except typer.TyperException as error:
-        print(f"opwire: {error.format_message()} See opwire --help.", file=sys.stderr)
+        print(f"opwire: {error.format_message().rstrip('.')} (see opwire --help)", file=sys.stderr)
         sys.exit(2)

@@ -48,11 +48,14 @@ class _Catalogue(msgspec.Struct):
 
 
 _decode_result = msgspec.msgpack.Decoder(_Result).decode
+_NOTHING: Call[Any] = Call("GET", "/health/live", [], lambda _: [])  # a server refuses a graph with no outputs
 
 
 def run(ops: Wanted, feeds: Feeds | None, out: Any, backend: str) -> Call[Any]:
     graph = graph_of(ops)
     targets = destinations(out, len(graph.outputs))
+    if not graph.outputs:
+        return _NOTHING
 
     def read(body: memoryview) -> Any:
         return deliver(ops, list(map(_array, _decode_result(body).outputs)), targets)
@@ -66,11 +69,14 @@ def _array(tensor: _Tensor) -> Array:
 
 
 def infer(ops: Wanted, feeds: Feeds | None) -> Call[list[Spec]]:
+    if not (graph := graph_of(ops)).outputs:
+        return _NOTHING
+
     def read(body: memoryview) -> list[Spec]:
         inferred = msgspec.msgpack.decode(body, type=_Inferred)
         return list(map(Spec, inferred.dtypes, inferred.shapes))
 
-    return Call("POST", "/infer", write_graph(graph_of(ops), feeds, values=False), read)
+    return Call("POST", "/infer", write_graph(graph, feeds, values=False), read)
 
 
 def ops() -> Call[list[dict[str, Any]]]:

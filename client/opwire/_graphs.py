@@ -16,10 +16,12 @@ def write_graph(graph: Graph, feeds: Feeds | None, *, values: bool, **rest: Any)
     body = _Body(graph, feeds, values)
     nodes = []
     for node in graph.nodes:
-        try:
-            inputs = [body.refer(tensor) for tensor in node.input_arguments]
-        except OpwireError as error:
-            raise error.at(graph.label(node)) from None
+        inputs = []
+        for operand in node._sent_operands:
+            try:
+                inputs.append(body.refer(operand.tensor))
+            except OpwireError as error:
+                raise error.at(f"{graph.label(node)}: {operand.label}") from None
         descriptor = {field: value for field, value in node.descriptor.items() if value}
         nodes.append({"name": graph.names[key_of(node)], "op": descriptor, "inputs": inputs})
     outputs = list(map(body.refer, graph.outputs))

@@ -45,6 +45,8 @@ def name_of(dtype: np.dtype[Any]) -> str:
 
 def parse(dtype: object) -> str:
     """The name of a dtype that a user gave as text, as a NumPy dtype or as a scalar type."""
+    if type(dtype) is str and dtype in NUMPY:
+        return dtype
     if isinstance(dtype, np.dtype | type):
         return name_of(np.dtype(dtype))
     if not isinstance(dtype, str):

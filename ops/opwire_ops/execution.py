@@ -14,7 +14,7 @@ from opwire_ops.errors import DeadlineExceeded, OpwireError
 from opwire_ops.graph import output_keys
 from opwire_ops.memory import Lease, out_of_memory
 from opwire_ops.planning import Plan, Step
-from opwire_ops.spec import Known, Spec, bytes_of, concrete
+from opwire_ops.spec import Known, Spec, bytes_of, concrete, size_of
 from opwire_ops.tensors import Key, key_of
 
 
@@ -56,6 +56,10 @@ class _Run:
         ]
         reserved = 0 if step.fused else sum(map(_room_for, results))
         self._lease.reserve(reserved, "its output")
+        if node._scratch and not step.on_numba:
+            scratch = node._scratch * max(size_of(spec.shape) or 0 for spec in specs)
+            self._lease.reserve(scratch, "its working memory on NumPy")
+            reserved += scratch
         outputs: list[Any]
         if step.fused:
             assert isinstance(node, RowGather)
@@ -64,7 +68,7 @@ class _Run:
         else:
             compute = node._kernel if step.on_numba else node._compute
             outputs = [np.asarray(output, order="C") for output in compute(*inputs)]
-        if unforeseen := sum(output.nbytes for output in outputs) - reserved:
+        if unforeseen := sum(output.nbytes for output in outputs) - reserved:  # negative gives back
             self._lease.reserve(unforeseen, "its output")
         self._values.update(zip(output_keys(node), outputs, strict=True))
         if step.frees:

@@ -69,4 +69,6 @@ def node_label(name: str, op_name: str) -> str:
 
 
 def output_keys(node: Op) -> list[Key]:
+    if node._num_outputs == 1:
+        return [(id(node), 0)]
     return [(id(node), index) for index in range(node._output_count)]

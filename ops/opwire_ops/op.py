@@ -51,6 +51,7 @@ class Op(Tensor):
     _unlike_nd4j: ClassVar[str] = ""
     _allows_inplace: ClassVar[bool] = False
     _num_outputs: ClassVar[int] = 1  # -1: one for each of `inputs`
+    _scratch: ClassVar[int] = 0  # bytes that `_compute` works in for each element of its largest input
     _fields: ClassVar[dict[str, Field]]
 
     _name: str | None
@@ -104,8 +105,9 @@ class Op(Tensor):
             if len(args) > len(self._fields):
                 raise InvalidArgument(f"takes {', '.join(self._fields)}, but got {len(args)} values")
             for name, value in zip(self._fields, args, strict=False):
-                if fields.setdefault(name, value) is not value:
+                if name in fields:
                     raise InvalidArgument(f"{name} is given twice")
+                fields[name] = value
             self._assign(fields)
 
     def _assign(self, given: dict[str, Any]) -> None:
@@ -124,6 +126,11 @@ class Op(Tensor):
                 operands.append(Operand(name, role, value, key_of(value)))
         state.update(_name=None, _operands=tuple(operands))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Operands are keyed by identity, which a deep copy or a pickle does not keep."""
+        self._assign({name: state[name] for name in self._fields})
+        vars(self).update(_name=state["_name"])
+
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"an op is immutable: use op.replace({name}=...)")
 
@@ -140,7 +147,11 @@ class Op(Tensor):
     @property
     def input_arguments(self) -> list[TensorLike]:
         """The op's tensors, in the order of `/exec`'s `inputs`."""
-        return [x.tensor for x in self._operands if not (x.role.inline and isinstance(x.tensor, int))]
+        return [operand.tensor for operand in self._sent_operands]
+
+    @property
+    def _sent_operands(self) -> list[Operand]:
+        return [x for x in self._operands if not (x.role.inline and isinstance(x.tensor, int))]
 
     @property
     def properties(self) -> dict[str, Any]:

@@ -28,6 +28,7 @@ class Norm(IntEnum):
     ROOT_OF_COUNT = 2
 
 
+_BLOCK = 1 << 15  # wide totals that a merge holds at one time
 _UFUNCS: tuple[np.ufunc, ...] = (np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum)
 
 
@@ -68,27 +69,29 @@ def combine(
     A row begins as its row of `start`. Without one, a row that gets no update is `empty`.
     """
     dtype = reduction.dtype(dtypes.name_of(updates.dtype))
+    result = np.full(at.table_shape, empty, dtypes.NUMPY[dtype]) if start is None else start.copy()
     if not updates.size:
         at.check()
-        return np.full(at.table_shape, empty, dtypes.NUMPY[dtype]) if start is None else start.copy()
-    rows, wide = at.rows(), dtypes.accumulator(dtype)
+        return result
+    table, rows, wide = result.reshape(at.height, at.width), at.rows(), dtypes.accumulator(dtype)
     kept = rows >= 0
+    touched, groups, counts = np.unique(rows[kept], return_inverse=True, return_counts=True)
+    totals = table[touched].astype(wide)
     if start is None:
-        totals = np.full((at.height, at.width), reduction.identity(dtype), wide)
-    else:
-        totals = start.reshape(at.height, at.width).astype(wide)
-    _UFUNCS[reduction.fold].at(totals, rows[kept], updates.reshape(at.count, at.width)[kept].astype(wide))
-    if start is None:
-        counts = np.bincount(rows[kept], minlength=at.height)
-        totals = reduction.normalise(totals, counts[:, None])
-        totals[counts == 0] = empty
-    return dtypes.convert(totals, dtype).reshape(at.table_shape)
+        totals[...] = reduction.identity(dtype)
+    _UFUNCS[reduction.fold].at(totals, groups, updates.reshape(at.count, at.width)[kept].astype(wide))
+    table[touched] = dtypes.convert(reduction.normalise(totals, counts[:, None]), dtype)
+    return result
 
 
 def merge(reduction: Reduction, inputs: Sequence[Array], count: int) -> Array:
     """Arrays of one shape, combined element by element and normalised as if there were `count`."""
     dtype = reduction.dtype(dtypes.name_of(inputs[0].dtype))
-    totals = inputs[0].astype(dtypes.accumulator(dtype))
-    for array in inputs[1:]:
-        _UFUNCS[reduction.fold](totals, array, out=totals, dtype=totals.dtype)
-    return dtypes.convert(reduction.normalise(totals, count), dtype)
+    result = np.empty(inputs[0].shape, dtypes.NUMPY[dtype])
+    for start in range(0, result.size, _BLOCK):
+        first, *rest = (array.ravel()[start : start + _BLOCK] for array in inputs)
+        totals = first.astype(dtypes.accumulator(dtype))
+        for block in rest:
+            _UFUNCS[reduction.fold](totals, block, out=totals, dtype=totals.dtype)
+        result.ravel()[start : start + _BLOCK] = dtypes.convert(reduction.normalise(totals, count), dtype)
+    return result

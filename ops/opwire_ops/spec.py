@@ -45,7 +45,7 @@ class Known(Spec):
 
 def parse_shape(shape: Any) -> Shape:
     try:
-        dims = tuple([None if dim is None else _dimension(dim) for dim in shape])
+        dims = tuple([dim if type(dim) is int and 0 <= dim < 2**63 else _dimension(dim) for dim in shape])
     except TypeError:
         raise InvalidArgument(f"a shape is a list of whole numbers, got {show(shape)}") from None
     if len(dims) > MAX_RANK:
@@ -53,7 +53,9 @@ def parse_shape(shape: Any) -> Shape:
     return dims
 
 
-def _dimension(dim: Any) -> int:
+def _dimension(dim: Any) -> Dim:
+    if dim is None:
+        return None
     if isinstance(dim, bool):
         raise TypeError
     size = int(dim) if isinstance(dim, float) and dim.is_integer() else operator.index(dim)
@@ -99,6 +101,8 @@ def agree(name: str, shape: Shape, expected: Shape, reason: str) -> Shape:
 
 def broadcast(**shapes: Shape) -> Shape:
     """NumPy's broadcasting. An unknown dimension is either 1 or the known size that it meets."""
+    if len(distinct := set(shapes.values()) - {()}) < 2:
+        return distinct.pop() if distinct else ()
     result: list[Dim] = []
     for axis in range(-max(map(len, shapes.values())), 0):
         sizes = {shape[axis] for shape in shapes.values() if len(shape) >= -axis} - {1}

@@ -73,9 +73,8 @@ class Job:
     def _prepare(self) -> tuple[Request, Plan | Inference]:
         if self._prepared is None:
             reader = JsonValue if self.request_type == JSON else MsgpackValue
-            root = reader.root(self.body, self.allowance)
             with within("the body"):
-                fields = root.entries()
+                fields = reader.root(self.body, self.allowance).entries()
             request = self.read(fields)
             graph = request.graph
             self._prepared = (

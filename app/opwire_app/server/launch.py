@@ -1,6 +1,7 @@
 """`opwire serve`: from flags to running workers."""
 
 import os
+import socket
 
 import uvicorn
 from pydantic import ValidationError
@@ -12,6 +13,7 @@ from opwire_ops.errors import InvalidArgument, show
 
 def serve(flags: list[str]) -> None:
     settings = read_settings(flags)
+    _check_address(settings.host, settings.port)
     os.environ.update(settings.as_environment())  # each worker builds its own app from there
     uvicorn.run(
         "opwire_app.server.app:create_app",
@@ -22,6 +24,14 @@ def serve(flags: list[str]) -> None:
         access_log=False,
         ws="none",
     )
+
+
+def _check_address(host: str, port: int) -> None:
+    """uvicorn would find this out only after starting the app, and say so among its log lines."""
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except (OSError, TypeError) as error:
+        raise InvalidArgument(f"cannot listen on {show(host)}, port {port}: {error}") from None
 
 
 def read_settings(flags: list[str]) -> Settings:

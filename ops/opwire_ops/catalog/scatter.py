@@ -34,6 +34,7 @@ class ScatterNd(Op, name="scatter_nd", tensorflow=["ScatterNd"]):
     lock: BArg = False
     check_indices: BArg = True
 
+    _scratch = 24
     examples = [
         Example(indices=[[3], [0], [-1]], updates=[1, 2, 4], shape=[4], result=[2, 0, 0, 5]),
         Example(indices=[[1]], updates=[[7, 0]], shape=[2, 2], result=[[0, 0], [7, 0]]),
@@ -68,6 +69,7 @@ class _Scatter(Op):
     check_indices: BArg = True
 
     _allows_inplace = True
+    _scratch = 24
     _reduction: ClassVar[Reduction]
 
     @property

@@ -48,6 +48,7 @@ class SegmentReduction(Op):
     data: Number
     segment_ids: SortedIndex
 
+    _scratch = 24
     _reduction: ClassVar[Reduction]
 
     def _infer(self, data: Spec, ids: Spec, *num_segments: Spec) -> list[Spec]:

@@ -24,6 +24,7 @@ class _SegmentBp(Op):
     grad: Number
 
     _num_outputs = 2
+    _scratch = 32
     _reduction: ClassVar[Reduction]
 
     def _infer(self, data: Spec, ids: Spec, grad: Spec, *num_segments: Spec) -> list[Spec]:

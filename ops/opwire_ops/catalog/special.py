@@ -1,4 +1,7 @@
-"""The gamma function's relatives. SciPy is slow to import, so each loads its numerics on first use."""
+"""The gamma function's relatives.
+
+SciPy is slow to import, so each loads its numerics on first use.
+"""
 
 from opwire_ops import catalog as ops
 from opwire_ops.calculus import spec_of, unbroadcast, wide

@@ -134,9 +134,10 @@ class Cast(Op, name="cast", onnx=["Cast"], tensorflow=["Cast"]):
         if source not in dtypes.FLOATS or target not in dtypes.INTEGERS:
             return [dtypes.convert(x, target)]
         # C leaves these cases undefined, and processors differ on them.
-        low, high = (np.array(bound, target) for bound in dtypes.finite_range(target))
-        x = x.astype(np.float64, copy=False)
-        return [np.select([np.isnan(x), x <= low, x >= high], [low * 0, low, high], x.astype(target))]
+        result = x.astype(target)
+        low, high = dtypes.finite_range(target)
+        result[x <= np.float64(low)], result[x >= np.float64(high)], result[np.isnan(x)] = low, high, 0
+        return [result]
 
     def _vjp(self, seed: Tensor) -> Gradients:
         return {"x": Cast(seed, spec_of(self.x).dtype)}

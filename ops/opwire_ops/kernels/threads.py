@@ -45,11 +45,13 @@ def in_steps(total: int, step: int, work: Callable[[int, int], object]) -> None:
     helping = [_helpers.submit(drain) for _ in range(min(_count, -(-total // step)) - 1)]
     try:
         drain()
+        while helping:
+            if not helping[-1].cancel():  # one that has not started is busy with another call
+                helping[-1].result()
+            helping.pop()
     finally:
-        started = [future for future in helping if not future.cancel()]  # the rest are busy with other calls
-        wait(started)
-    for future in started:
-        future.result()
+        wait([future for future in helping if not future.cancel()])
+        helping.clear()  # a failed future and this frame would keep each other, and the arrays, alive
 
 
 use(usable_cpus())

@@ -19,7 +19,6 @@ _NON_FINITE_RUN = re.compile(rb'(?:NaN|Infinity|-Infinity)[^"]*')
 _BLOCK = 1 << 17  # bytes of numbers that are Python objects at one time
 
 _decode_raw = msgspec.json.Decoder(Raw).decode
-_decode_scalar = msgspec.json.Decoder(Scalar).decode
 
 
 class _Key(str):
@@ -29,6 +28,7 @@ class _Key(str):
 class JsonValue(Value):
     format = "JSON"
     _null = b"null"
+    _scalar_decoder = msgspec.json.Decoder(Scalar)
 
     @property
     def kind(self) -> Kind:
@@ -37,7 +37,7 @@ class JsonValue(Value):
     @staticmethod
     def _checked(body: memoryview) -> Raw:
         if b"\0" in bytes(body[:4]):
-            raise Malformed("the body is not valid JSON: it must be UTF-8, and looks like UTF-16 or binary data")
+            raise Malformed("not valid JSON: it must be UTF-8, and looks like UTF-16 or binary data")
         return _decode_raw(_quote_non_finite(bytes(body).removeprefix(codecs.BOM_UTF8)))
 
     def _entries(self, most: int) -> dict[str, Raw]:
@@ -45,14 +45,14 @@ class JsonValue(Value):
 
         def count(_: type, key: str) -> _Key:
             if key in keys or len(keys) == most:
-                raise _Stop(repeated(key) if key in keys else too_many(most))
+                raise _Stop(key)
             keys[key] = None
             return _Key(key)
 
         try:
             entries = msgspec.json.decode(self.raw, type=_ENTRIES, dec_hook=count)
         except _Stop as stop:
-            raise stop.args[0] from None
+            raise (repeated(str(stop)) if str(stop) in keys else too_many(most)) from None
         return dict(zip(keys, entries.values(), strict=True))
 
     def _items(self, most: int) -> list[Raw]:
@@ -61,10 +61,6 @@ class JsonValue(Value):
         if len(items) > most:
             raise too_many(most)
         return items
-
-    def _scalar(self) -> Scalar:
-        scalar: Scalar = _decode_scalar(self.raw)
-        return scalar
 
     def _numbers(self) -> Untyped:
         text = bytes(self.raw)
@@ -80,7 +76,7 @@ _ENTRIES = dict[_Key, Raw]
 
 
 class _Stop(Exception):
-    """Carries an error out of a hook; msgspec would rewrite a ValueError as its own."""
+    """Ends a decode from a hook, where msgspec would rewrite a ValueError as its own."""
 
 
 @cache

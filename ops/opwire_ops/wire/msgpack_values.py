@@ -1,7 +1,7 @@
 """Reading msgpack. A `bin` value stays where it is in the body."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from itertools import islice, pairwise
 from typing import Any
 
@@ -26,11 +26,11 @@ _HEADERS: dict[int, tuple[Kind, int]] = {
     0xDF: ("an object", 4),
 }
 _SINGLE: tuple[Kind, int] = ("a single value", 0)
+_NOT_A_NUMBER = "expected a number, got an object, a string or binary data"
 _BLOCK = 1 << 14  # numbers and lists that are Python objects at one time
 _LONGEST = 16  # bytes that one of them can take
 
 _decode_raw = msgspec.msgpack.Decoder(Raw).decode
-_decode_scalar = msgspec.msgpack.Decoder(Scalar).decode
 _decode_items = msgspec.msgpack.Decoder(list[Raw]).decode
 _decode_entries = msgspec.msgpack.Decoder(dict[str, Raw]).decode
 _decode_bin_keyed = msgspec.msgpack.Decoder(dict[bytes, Raw]).decode
@@ -39,6 +39,7 @@ _decode_bin_keyed = msgspec.msgpack.Decoder(dict[bytes, Raw]).decode
 class MsgpackValue(Value):
     format = "msgpack"
     _null = b"\xc0"
+    _scalar_decoder = msgspec.msgpack.Decoder(Scalar)
 
     @property
     def kind(self) -> Kind:
@@ -84,10 +85,6 @@ class MsgpackValue(Value):
             raise too_many(most)
         return _decode_items(self.raw)
 
-    def _scalar(self) -> Scalar:
-        scalar: Scalar = _decode_scalar(self.raw)
-        return scalar
-
     def _numbers(self) -> Untyped:
         shape: list[int] = []
         offset = 0
@@ -100,26 +97,21 @@ class MsgpackValue(Value):
         self.allowance.hold_numbers(math.prod(shape))
         return join(map(from_flat, self._blocks(shape))).reshape(shape)
 
-    def _blocks(self, shape: list[int]) -> Iterator[Sequence[Any]]:
-        """The numbers, in order. Long lists are walked here, and their short parts unpacked many at a time."""
-        offset = 0
-
-        def walk(level: int) -> Iterator[Sequence[Any]]:
-            nonlocal offset
-            kind, length, offset = self._header(offset)
-            if kind != "a list" or length != shape[level]:
-                raise ragged(shape)
-            part = shape[level + 1 :]
-            step = _BLOCK // _objects_in(part)
-            for done in range(0, length, step or 1):
-                if step:
-                    items, size = _unpack(self.raw[offset:], min(step, length - done), part, shape)
-                    offset += size
-                    yield flatten(items, shape, level + 1)
-                else:
-                    yield from walk(level + 1)
-
-        return walk(0)
+    def _blocks(self, shape: list[int], level: int = 0, offset: int = 0) -> Generator[Sequence[Any], None, int]:
+        """The numbers of the list at `offset`, and then where it ends. Short parts are unpacked many at a time."""
+        kind, length, offset = self._header(offset)
+        if kind != "a list" or length != shape[level]:
+            raise ragged(shape)
+        part = shape[level + 1 :]
+        step = _BLOCK // _objects_in(part)
+        for done in range(0, length, step or 1):
+            if step:
+                items, size = _unpack(self.raw[offset:], min(step, length - done), part, shape)
+                offset += size
+                yield flatten(items, shape, level + 1)
+            else:
+                offset = yield from self._blocks(shape, level + 1, offset)
+        return offset
 
 
 def _objects_in(shape: Sequence[int]) -> int:
@@ -139,7 +131,7 @@ def _unpack(data: memoryview, count: int, part: list[int], shape: list[int]) -> 
     except ValueError as error:
         if "max_array_len" in str(error):
             raise ragged(shape) from None
-        raise DtypeMismatch("expected a number, got an object, a string or binary data") from None
+        raise DtypeMismatch(_NOT_A_NUMBER) from None
     if len(items) < count:
-        raise ragged(shape)
+        raise ragged(shape) if part else DtypeMismatch(_NOT_A_NUMBER)
     return items, unpacker.tell()

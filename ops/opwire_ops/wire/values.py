@@ -4,9 +4,9 @@ Decoding a whole body first would let a few megabytes of empty lists become a gi
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 import msgspec
 
@@ -15,6 +15,8 @@ from opwire_ops.limits import MAX_RANK
 from opwire_ops.memory import Lease
 from opwire_ops.untyped import Untyped, check_depth, from_flat
 
+A = TypeVar("A")
+R = TypeVar("R")
 Kind: TypeAlias = Literal["an object", "a list", "binary data", "a single value"]
 Scalar: TypeAlias = bool | int | float | str | None
 
@@ -45,6 +47,7 @@ class Value(ABC):
 
     format: ClassVar[str]
     _null: ClassVar[bytes]
+    _scalar_decoder: ClassVar[msgspec.json.Decoder[Any] | msgspec.msgpack.Decoder[Any]]
 
     def __init__(self, raw: msgspec.Raw | bytes | memoryview, allowance: Allowance) -> None:
         self.raw = memoryview(raw)
@@ -53,12 +56,7 @@ class Value(ABC):
     @classmethod
     def root(cls, body: memoryview, allowance: Allowance) -> Self:
         """A whole body, after one pass that checks its syntax and keeps nothing."""
-        try:
-            return cls(cls._checked(body), allowance)
-        except msgspec.DecodeError as error:
-            raise Malformed(f"the body is not valid {cls.format}: {error}") from None
-        except RecursionError:
-            raise too_deep() from None
+        return cls(cls._decoded(cls._checked, body), allowance)
 
     @property
     @abstractmethod
@@ -70,29 +68,16 @@ class Value(ABC):
 
     def entries(self, most: int = _MOST_FIELDS) -> dict[str, Self]:
         self._expect("an object")
-        try:
-            return {key: type(self)(raw, self.allowance) for key, raw in self._entries(most).items()}
-        except UnicodeDecodeError:
-            raise self._not_utf8() from None
-        except RecursionError:  # the stack is a few frames deeper here than it was in `root`
-            raise too_deep() from None
+        return {key: type(self)(raw, self.allowance) for key, raw in self._decoded(self._entries, most).items()}
 
     def items(self, most: int) -> list[Self]:
         self._expect("a list")
-        try:
-            return [type(self)(raw, self.allowance) for raw in self._items(most)]
-        except RecursionError:
-            raise too_deep() from None
+        return [type(self)(raw, self.allowance) for raw in self._decoded(self._items, most)]
 
     def scalar(self) -> Any:
         self._expect("a single value")
         self.allowance.spend(len(self.raw))
-        try:
-            return self._scalar()
-        except UnicodeDecodeError:
-            raise self._not_utf8() from None
-        except msgspec.DecodeError as error:
-            raise InvalidArgument(f"expected a number, a string, true or false: {error}") from None
+        return self._decoded(self._scalar_decoder.decode, self.raw)
 
     def scalars(self, most: int) -> list[Any]:
         return [item.scalar() for item in self.items(most)]
@@ -114,8 +99,16 @@ class Value(ABC):
             got = show(self.scalar()) if self.kind == "a single value" else self.kind
             raise InvalidArgument(f"expected {kind}, got {got}")
 
-    def _not_utf8(self) -> Malformed:
-        return Malformed(f"the body is not valid {self.format}: a string is not UTF-8")
+    @classmethod
+    def _decoded(cls, decode: Callable[[A], R], argument: A) -> R:
+        try:
+            return decode(argument)
+        except msgspec.ValidationError as error:
+            raise InvalidArgument(f"the value cannot be read: {error}") from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise Malformed(f"not valid {cls.format}: {error}") from None
+        except RecursionError:
+            raise too_deep() from None
 
     @staticmethod
     @abstractmethod
@@ -126,9 +119,6 @@ class Value(ABC):
 
     @abstractmethod
     def _items(self, most: int) -> list[msgspec.Raw]: ...
-
-    @abstractmethod
-    def _scalar(self) -> Scalar: ...
 
     @abstractmethod
     def _numbers(self) -> Untyped: ...
@@ -153,7 +143,7 @@ def check_nesting(depth: int) -> None:
 
 
 def too_deep() -> Malformed:
-    return Malformed(f"the body is nested too deeply; a tensor's rank is at most {MAX_RANK}")
+    return Malformed(f"nested too deeply; a tensor's rank is at most {MAX_RANK}")
 
 
 def too_many(most: int) -> InvalidArgument:
