@@ -8,9 +8,9 @@ from typing import Annotated, cast
 
 import typer
 
-import opwire
+from opwire_app import VERSION
 from opwire_app.arguments import read_op, save
-from opwire_ops import registry
+from opwire_ops import local, registry
 from opwire_ops.describe import example_fields, field_summary
 from opwire_ops.errors import InvalidArgument, OpwireError, missing_extra
 from opwire_ops.planning import Backend
@@ -28,7 +28,7 @@ def _root(
 ) -> None:
     """ND4J's tensor ops as a service."""
     if version:
-        print(f"opwire {opwire.__version__}")
+        print(f"opwire {VERSION}")
         raise typer.Exit
     if context.invoked_subcommand is None:
         print(context.get_help())
@@ -88,10 +88,12 @@ def run(
     if output and len(output) != len(results):
         raise InvalidArgument(f"{name} has {len(results)} output(s), but -o is given {len(output)} time(s)")
     if url:
-        with opwire.Client(url) as client:
+        from opwire import Client  # here, since httpx would slow every other command's start
+
+        with Client(url) as client:
             arrays = client.run(results, backend=cast(Backend, backend))
     else:
-        arrays = opwire.run(results, backend=cast(Backend, backend))
+        arrays = local.run(results, backend=cast(Backend, backend))
     if output:
         save(arrays, output)
         return

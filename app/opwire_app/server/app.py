@@ -8,7 +8,7 @@ from fastapi import FastAPI, Header, Response
 from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 
-import opwire
+from opwire_app import VERSION
 from opwire_app.server.endpoints import tensor_routes
 from opwire_app.server.failures import handle_failures
 from opwire_app.server.jobs import ENCODERS
@@ -32,7 +32,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         scheduler.start_warming()
         yield
 
-    app = FastAPIOffline(title="opwire", version=opwire.__version__, lifespan=lifespan, redoc_url=None)
+    app = FastAPIOffline(title="opwire", version=VERSION, lifespan=lifespan, redoc_url=None)
     app.router.routes[:0] = tensor_routes(settings, scheduler)  # first, since routes are tried in order
     app.openapi = document  # type: ignore[method-assign]
     handle_failures(app)

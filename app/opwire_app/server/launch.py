@@ -1,11 +1,13 @@
 """`opwire serve`: from flags to running workers."""
 
+import gc
 import os
 import socket
 
 import uvicorn
 from pydantic import ValidationError
 from pydantic_settings import CliSettingsSource, SettingsError
+from starlette.types import ASGIApp
 
 from opwire_app.settings import Settings
 from opwire_ops.errors import InvalidArgument, show
@@ -16,7 +18,7 @@ def serve(flags: list[str]) -> None:
     _check_address(settings.host, settings.port)
     os.environ.update(settings.as_environment())  # each worker builds its own app from there
     uvicorn.run(
-        "opwire_app.server.app:create_app",
+        "opwire_app.server.launch:worker_app",
         factory=True,
         host=settings.host,
         port=settings.port,
@@ -24,6 +26,14 @@ def serve(flags: list[str]) -> None:
         access_log=False,
         ws="none",
     )
+
+
+def worker_app() -> ASGIApp:
+    # Imports, compiles and long graphs make many objects and little garbage, so collect less often than Python would.
+    gc.set_threshold(50_000)
+    from opwire_app.server.app import create_app
+
+    return create_app()
 
 
 def _check_address(host: str, port: int) -> None:

@@ -4,7 +4,7 @@ import inspect
 from functools import cache
 from typing import Any, TypeAlias
 
-import opwire
+from opwire_app import VERSION
 from opwire_ops import dtypes, registry
 from opwire_ops.describe import field_summary
 from opwire_ops.fields import REQUIRED, Field, Input
@@ -59,7 +59,7 @@ def document() -> Schema:
     description = f"ND4J's tensor ops as a service. A body is `{JSON}` or, for speed, `{MSGPACK}`."
     return {
         "openapi": "3.1.0",
-        "info": {"title": "opwire", "version": opwire.__version__, "description": description},
+        "info": {"title": "opwire", "version": VERSION, "description": description},
         "paths": paths,
         "components": {"schemas": _components()},
     }

@@ -7,10 +7,9 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import opwire
 from opwire_app.server.jobs import Job
 from opwire_app.settings import Settings
-from opwire_ops import registry
+from opwire_ops import local, registry
 from opwire_ops.errors import DeadlineExceeded, Overloaded
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.jit import NotCompiled, without_compiling
@@ -35,7 +34,7 @@ class Scheduler:
     def _warm(self) -> None:
         start = time.monotonic()
         warm()
-        opwire.run([op(**op.examples[0].fields) for op in registry.all_ops()], backend="numpy")  # loads SciPy
+        local.run([op(**op.examples[0].fields) for op in registry.all_ops()], backend="numpy")  # loads SciPy
         gc.freeze()  # Numba's many objects would otherwise be walked by every full collection
         self.ready = True
         _log.info("Ready: the kernels took %.1f s to warm.", time.monotonic() - start)

@@ -25,10 +25,12 @@ R = TypeVar("R")
 Out: TypeAlias = Annotated[Array, "written"]  # a kernel's other arrays are read-only, and may be misaligned
 
 # Kernels allocate nothing, so slices need no reference counts (`_nrt`), and x / 0 follows IEEE 754.
-OPTIONS = {"_nrt": False, "error_model": "numpy"}
+OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 # Numba has no 16-bit floats. Kernels get their bits, as records whose one field names the format.
 _RECORDS = {dtypes.NUMPY[name]: np.dtype([(name, np.uint16)]) for name in ("float16", "bfloat16")}
+
+saved: list[str] = []  # the variants that this process has compiled into the disk cache
 
 _log = logging.getLogger("opwire")
 _lock = threading.Lock()
@@ -89,6 +91,8 @@ class kernel(Generic[P, R]):
         variant.__qualname__ = f"{variant.__name__}_{digest}"
         try:
             compiled = numba.njit(signature, nogil=True, cache=True, **OPTIONS)(variant)
+            if compiled.stats.cache_misses:
+                saved.append(variant.__qualname__)
         except Exception as error:  # no writable folder, a full disk, a damaged file; a real fault recurs below
             _log.debug("compiling %s without the cache: %s", variant.__qualname__, error)
             compiled = numba.njit(signature, nogil=True, **OPTIONS)(variant)

@@ -1,20 +1,26 @@
 """Compiling the common signatures ahead of time. `python -m opwire_ops.kernels.warm` fills the disk cache."""
 
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
 import numpy as np
 
 from opwire_ops import catalog as ops
-from opwire_ops.kernels import threads
+from opwire_ops.kernels import jit, threads
 from opwire_ops.local import run
 from opwire_ops.op import Op
 
 
-def warm() -> None:
-    """Run each kernel on float32 and float64 data and int32 and int64 indices, and move every word size."""
+def _samples() -> list[Op]:
+    """Each kernel on float32 and float64 data and int32 and int64 indices, and a move of every word size."""
     crowd = np.zeros(threads.GRAIN, np.int32)
-    jobs: list[Op] = [ops.Gather(np.ones(1, f"u{size}"), crowd[:1]) for size in (1, 2, 4, 8)]
+    samples: list[Op] = [ops.Gather(np.ones(1, f"u{size}"), crowd[:1]) for size in (1, 2, 4, 8)]
     for dtype in (np.float32, np.float64):
         x = np.ones(1, dtype)
-        jobs += [
+        samples += [
             ops.UnsortedSegmentSqrtN(x, [0], 1),
             ops.UnsortedSegmentSqrtN(np.ones(crowd.size, dtype), crowd, 1),
             ops.UnsortedSegmentMaxBp(x, [0], x, 1),
@@ -24,9 +30,36 @@ def warm() -> None:
             ops.MergeMaxIndex(x),
             ops.Digamma(x),
         ]
-    jobs += [ops.UnsortedSegmentSum([1], [0], 1), ops.MergeAddOp([1])]  # whole numbers in a JSON body
-    run(jobs, backend="numba")
+    return [*samples, ops.UnsortedSegmentSum([1], [0], 1), ops.MergeAddOp([1])]  # whole numbers in a JSON body
+
+
+def warm() -> None:
+    first, *rest = _samples()
+    run(first, backend="numba")
+    with _second_compiler() if jit.saved and threads.count() > 1 else nullcontext():
+        for sample in rest:
+            run(sample, backend="numba")
+
+
+@contextmanager
+def _second_compiler() -> Iterator[None]:
+    """Numba compiles on one core. Another process fills the cache from the other end, until the two meet."""
+    command = [sys.executable, "-P", "-m", "opwire_ops.kernels.warm", str(os.getpid())]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def _compile_for(parent: int) -> None:
+    for sample in reversed(_samples()):
+        if os.getppid() == parent:
+            run(sample, backend="numba")
 
 
 if __name__ == "__main__":
-    warm()
+    if len(sys.argv) > 1:
+        _compile_for(int(sys.argv[1]))
+    else:
+        warm()
