@@ -27,6 +27,7 @@ def _samples() -> list[Op]:
             ops.UnsortedSegmentProdBp(x, [0], x, 1),
             ops.ScatterUpdate(x, [0], x),
             ops.MergeAddOp(x),
+            ops.MergeMax(x),
             ops.MergeMaxIndex(x),
             ops.Digamma(x),
         ]
