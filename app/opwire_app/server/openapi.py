@@ -107,7 +107,7 @@ def _operation(summary: str, reply: Schema) -> Schema:
 
 def _components() -> Schema:
     shape = _list({"type": ["integer", "null"], "minimum": 0})
-    data = {"description": "A flat or nested list; in msgpack, also little-endian bytes in C order."}
+    data = {"examples": [[0]], "description": "A flat or nested list; in msgpack, also little-endian bytes in C order."}
     inferred = {"shapes": _list(shape), "dtypes": _list(_TEXT), "names": _list(_TEXT)}
     arguments = {kind: _list({"type": name}) for kind, name in _ARGUMENT_TYPES.items()}
     node = _object("name", "op", "inputs", name=_TEXT, op=_ref("Descriptor"), inputs=_list(_TEXT))

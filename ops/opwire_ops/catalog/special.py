@@ -7,6 +7,7 @@ from opwire_ops import catalog as ops
 from opwire_ops.calculus import spec_of, unbroadcast, wide
 from opwire_ops.dtypes import Array
 from opwire_ops.fields import Number, Order
+from opwire_ops.numerics.digamma_roots import mend_near_roots
 from opwire_ops.op import Example, Gradients, Op
 from opwire_ops.rounding import RealFunction
 from opwire_ops.tensors import Tensor
@@ -42,6 +43,12 @@ class Digamma(RealFunction, name="digamma", tensorflow=["Digamma"]):
         from opwire_ops.numerics.digamma import digamma
 
         return digamma(x)
+
+    def _compute(self, *arrays: Array) -> list[Array]:
+        (x,), (result,) = arrays, super()._compute(*arrays)
+        if x.dtype == "float32":
+            mend_near_roots(x, result)
+        return [result]
 
     def _kernel(self, x: Array) -> list[Array]:
         from opwire_ops.kernels.digamma import digamma

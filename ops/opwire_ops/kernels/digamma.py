@@ -18,6 +18,7 @@ from opwire_ops.kernels import threads
 from opwire_ops.kernels.elements import load, store
 from opwire_ops.kernels.intrinsics import bits_of_float64, float64_of_bits, multiply_add
 from opwire_ops.kernels.jit import Out, inline, kernel, loop
+from opwire_ops.numerics.digamma_roots import mend_near_roots
 
 _ROOT, _ROOT_TAIL = 1.4616321449683622, 9.549995429965697e-17
 # fmt: off
@@ -47,23 +48,30 @@ _Series = tuple[float, ...]
 def digamma(x: Array) -> Array:
     out = np.empty(x.shape, dtypes.NUMPY[dtypes.real(dtypes.name_of(x.dtype))])
     values, flat = x.ravel(), out.ravel()
-    loop = _digamma_full if out.itemsize == 8 else _digamma_short
-    threads.in_parts(x.size, threads.shares(2 * x.size), lambda first, end: loop(values[first:end], flat[first:end]))
+    fill = _digamma_full if out.itemsize == 8 else _digamma_short
+
+    def work(first: int, end: int) -> None:
+        if fill(values[first:end], flat[first:end]) and x.dtype == np.float32:
+            mend_near_roots(values[first:end], flat[first:end])
+
+    threads.in_parts(x.size, threads.shares(2 * x.size), work)
     return out
 
 
 @kernel
-def _digamma_short(x: Array, out: Out) -> None:
-    _fill(x, out, _SHORT_P, _SHORT_Q, _SHORT_LOG)
+def _digamma_short(x: Array, out: Out) -> bool:
+    return _fill(x, out, _SHORT_P, _SHORT_Q, _SHORT_LOG)
 
 
 @kernel
-def _digamma_full(x: Array, out: Out) -> None:
-    _fill(x, out, _FULL_P, _FULL_Q, _FULL_LOG)
+def _digamma_full(x: Array, out: Out) -> bool:
+    return _fill(x, out, _FULL_P, _FULL_Q, _FULL_LOG)
 
 
 @loop
-def _fill(x: Array, out: Array, p: _Series, q: _Series, log: _Series) -> None:
+def _fill(x: Array, out: Array, p: _Series, q: _Series, log: _Series) -> bool:
+    """Returns whether any of `x` is not positive and finite."""
+    any_unusual = False
     for first in range(0, x.size, _BLOCK):
         values, target = x[first : first + _BLOCK], out[first : first + _BLOCK]
         unusual = False
@@ -72,9 +80,11 @@ def _fill(x: Array, out: Array, p: _Series, q: _Series, log: _Series) -> None:
             unusual |= not (value > 0) & (value < np.inf)
             store(target, i, _positive(value, p, q, log))
         if unusual:
+            any_unusual = True
             for i in range(values.size):
                 value = float(load(values, i))
                 store(target, i, load(target, i) if (value > 0) & (value < np.inf) else _elsewhere(value))
+    return any_unusual
 
 
 @inline

@@ -1,6 +1,7 @@
 """Digamma's stated accuracy, against mpmath, on both backends."""
 
 import math
+from functools import cache
 
 import mpmath
 import numpy as np
@@ -36,12 +37,11 @@ def neighbours(x, dtype, count):
     return (x + np.arange(-count, count + 1, dtype=dtype) * np.spacing(x)).ravel()
 
 
+@cache
 def negative_roots():
-    guesses = [(-n, -n + math.atan(math.pi / math.log(n + 0.5)) / math.pi) for n in (*range(2, 40), 1000, 54321)]
-    return [
-        -0.5040830082644554,
-        *(float(mpmath.findroot(lambda x: exact([x])[0], (g, g + 1e-3), verify=False)) for _, g in guesses),
-    ]
+    """The float32 nearest to the one at -66.7959 has a digamma of only 7e-9."""
+    guesses = [-n + math.atan(math.pi / math.log(n + 0.5)) / math.pi for n in (*range(1, 150), 1000, 54321)]
+    return [float(mpmath.findroot(lambda x: exact([x])[0], (x, x + 1e-3), verify=False)) for x in guesses]
 
 
 def off_poles(x):
