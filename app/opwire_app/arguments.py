@@ -12,7 +12,7 @@ from opwire_ops import registry
 from opwire_ops.builder import name_inputs
 from opwire_ops.dtypes import Array
 from opwire_ops.errors import DtypeMismatch, InvalidArgument, show, unknown_field, within
-from opwire_ops.fields import Input
+from opwire_ops.fields import Argument, Input
 from opwire_ops.memory import Budget, Lease, default_limit
 from opwire_ops.op import Op
 from opwire_ops.spec import Spec
@@ -28,11 +28,9 @@ def read_op(name: str, words: Sequence[str]) -> Op:
         inputs, flags = _split(op, list(words))
         fields = {field: _read_flag(op, field, word) for field, word in flags.items()}
         tensors = list(map(_read_tensor, inputs))
-        named = [field for field in op._fields.values() if isinstance(field.role, Input) and field.name in fields]
-        if not named:
-            fields |= name_inputs(op, tensors)
-            tensors = []
-    return op(*tensors, **fields)
+        flagged = [name for name in fields if isinstance(op._fields[name].role, Input)]
+        fields |= name_inputs(op, tensors, without=flagged)
+    return op(**fields)
 
 
 def _split(op: type[Op], words: list[str]) -> tuple[list[str], dict[str, str]]:
@@ -45,8 +43,12 @@ def _split(op: type[Op], words: list[str]) -> tuple[list[str], dict[str, str]]:
         flag, has_value, value = word[2:].partition("=")
         if (name := flag.replace("-", "_")) not in op._fields:
             raise unknown_field(name, op._fields)
+        if name in flags:
+            raise InvalidArgument(f"--{flag} is given twice")
+        if isinstance(role := op._fields[name].role, Input) and role.many:
+            raise InvalidArgument(f"give {name} one after another, without --{flag}")
         if not has_value:
-            is_switch = op._fields[name].role.kind == "b_args" or name.startswith("transpose")
+            is_switch = isinstance(role, Argument) and role.switch
             if is_switch and (not words or words[0].lower() not in ("true", "false", "0", "1")):
                 value = "true"
             elif words:
@@ -75,8 +77,10 @@ def _read_tensor(word: str) -> Any:
         except (OSError, ValueError, MemoryError) as error:
             raise InvalidArgument(f"cannot read {show(word)} as an .npy file: {error}") from None
     limit = default_limit()
-    with within(f"{show(word)} is neither an .npy file nor a JSON tensor"):
-        tensor = read_tensor(JsonValue.root(memoryview(os.fsencode(word)), Allowance(limit, Lease(Budget(limit)))))
+    with within(f"{show(word)} is neither an .npy file nor JSON"):
+        value = JsonValue.root(memoryview(os.fsencode(word)), Allowance(limit, Lease(Budget(limit))))
+    with within(show(word)):
+        tensor = read_tensor(value)
         if isinstance(tensor, Spec):
             raise InvalidArgument("the field 'data' is missing")
     return tensor
@@ -90,4 +94,4 @@ def save(outputs: Sequence[Array], paths: Sequence[Path]) -> None:
             with path.open("wb") as file:
                 np.save(file, output, allow_pickle=False)
         except OSError as error:
-            raise InvalidArgument(f"cannot write {show(str(path))}: {error.strerror}") from None
+            raise InvalidArgument(f"cannot write {show(str(path))}: {error.strerror or error}") from None

@@ -18,7 +18,12 @@ from opwire_ops.wire.writing import json_tensor
 
 _FREE_WORDS = {"allow_extra_args": True, "ignore_unknown_options": True}
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    context_settings={"help_option_names": ["-h", "--help"]},
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 
 
 @app.callback(invoke_without_command=True)
@@ -45,7 +50,7 @@ def serve(context: typer.Context) -> None:
 
 
 @app.command()
-def ops(name: Annotated[str | None, typer.Argument(help="An op's name or synonym.")] = None) -> None:
+def ops(name: Annotated[str | None, typer.Argument(metavar="NAME", help="An op's name or synonym.")] = None) -> None:
     """List the ops, or describe one."""
     if name is None:
         for op in registry.all_ops():
@@ -64,19 +69,20 @@ def ops(name: Annotated[str | None, typer.Argument(help="An op's name or synonym
 
 @app.command(context_settings=_FREE_WORDS)
 def run(
-    name: Annotated[str, typer.Argument(help="The op; `opwire ops NAME` lists its fields.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The op; `opwire ops NAME` lists its fields.")],
     words: Annotated[
         list[str] | None,
-        typer.Argument(metavar="INPUT... [--ARG VALUE]...", help="Each input is an .npy file or a JSON literal."),
+        typer.Argument(metavar="INPUT | --ARG VALUE", help="Each input is an .npy file or a JSON literal."),
     ] = None,
     output: Annotated[
         list[Path] | None,
-        typer.Option("--output", "-o", help="An .npy file to write; give one for each output."),
+        typer.Option("--output", "-o", metavar="FILE", help="An .npy file to write; give one for each output."),
     ] = None,
     url: Annotated[
-        str | None, typer.Option(envvar="OPWIRE_URL", help="A server to run on, in place of this process.")
+        str | None,
+        typer.Option(metavar="URL", envvar="OPWIRE_URL", help="A server to run on, in place of this process."),
     ] = None,
-    backend: Annotated[str, typer.Option(help="auto, numpy or numba.")] = "auto",
+    backend: Annotated[str, typer.Option(metavar="NAME", help="auto, numpy or numba.")] = "auto",
 ) -> None:
     """Run one op, and print each output as a line of JSON.
 

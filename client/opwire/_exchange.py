@@ -31,6 +31,10 @@ class Endpoint:
             self._base = httpx.URL(url if "://" in url else f"http://{url}")
         except httpx.InvalidURL as error:
             raise InvalidArgument(f"{show(url)} is not a URL: {error}") from None
+        if not 0 <= (self._base.port or 0) <= 65535:
+            raise InvalidArgument(f"port {self._base.port} is out of range, expected at most 65535")
+        if not (timeout is None or (isinstance(timeout, int | float) and timeout > 0)):
+            raise InvalidArgument(f"timeout is {show(timeout)}, expected a positive number of seconds or None")
         self.name = str(self._base.copy_with(userinfo=b""))
         self.timeout = math.inf if timeout is None else timeout
         self.headers = {"accept": MSGPACK, "content-type": MSGPACK}
@@ -125,4 +129,5 @@ class Exchange(Generic[T]):
             return 0.0
         timed_out = isinstance(error, httpx.TimeoutException)
         reason = f"none within {self._endpoint.timeout} s" if timed_out else str(error) or type(error).__name__
-        raise ConnectionFailed(f"no answer from {self._endpoint.name}: {reason}") from error
+        hint = "; is `opwire serve` running there?" if isinstance(error, httpx.ConnectError) else ""
+        raise ConnectionFailed(f"no answer from {self._endpoint.name}: {reason}{hint}") from error

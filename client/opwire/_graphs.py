@@ -53,8 +53,9 @@ class _Body:
             return name
         fed = self._bound.get(key)
         data = fed.values if isinstance(fed, Known) else fed or read_data(tensor)
-        if key not in self._with_values and not isinstance(data, Untyped):
-            data = Spec(data.dtype, data.shape)
+        if not isinstance(data, Untyped):
+            spec = Spec(data.dtype, data.shape)  # which checks the rank
+            data = data if key in self._with_values else spec
         name = self._sent.setdefault(id(data), name)
         self.inputs[name] = data
         return name

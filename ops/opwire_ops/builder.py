@@ -1,6 +1,6 @@
 """An op from ND4J's description of it: a name, the inputs in order, and five lists of arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -55,16 +55,17 @@ def _name_arguments(op: type[Op], kind: ArgumentKind, values: list[Any]) -> dict
     return named
 
 
-def name_inputs(op: type[Op], tensors: list[Any]) -> dict[str, Any]:
-    """The op's tensors, given in order, by field name."""
-    fields = [field for field in op._fields.values() if isinstance(field.role, Input)]
+def name_inputs(op: type[Op], tensors: list[Any], without: Collection[str] = ()) -> dict[str, Any]:
+    """The op's tensors, given in order, by field name. The fields in `without` are given some other way."""
+    fields = [field for field in op._fields.values() if isinstance(field.role, Input) and field.name not in without]
+    variadic = any(field.role.many for field in fields)
     least = sum(field.default is REQUIRED and not field.inline for field in fields)
-    most = MAX_INPUTS if fields[0].role.many else len(fields)
+    most = MAX_INPUTS + len(fields) - 1 if variadic else len(fields)
     if not least <= len(tensors) <= most:
         takes = f"{least} to {most}" if least < most else least
-        names = ", ".join(field.name for field in fields)
+        names = ", ".join(field.name for field in fields) or "all are named"
         raise InvalidArgument(f"got {len(tensors)} input(s), but it takes {takes} ({names})")
-    if fields[0].role.many:
+    if variadic:
         split = len(tensors) - len(fields) + 1
         tensors = [tensors[:split], *tensors[split:]]
     return {field.name: tensor for field, tensor in zip(fields, tensors, strict=False)}

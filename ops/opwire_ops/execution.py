@@ -56,8 +56,8 @@ class _Run:
         ]
         reserved = 0 if step.fused else sum(map(_room_for, results))
         self._lease.reserve(reserved, "its output")
-        if node._scratch and not step.on_numba:
-            scratch = node._scratch * max(size_of(spec.shape) or 0 for spec in specs)
+        if node._scratch and not step.on_numba:  # a scatter's follows its updates, not its table
+            scratch = node._scratch * max(size_of(spec.shape) or 0 for spec in specs[node._allows_inplace :])
             self._lease.reserve(scratch, "its working memory on NumPy")
             reserved += scratch
         outputs: list[Any]

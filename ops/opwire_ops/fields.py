@@ -52,6 +52,7 @@ class Argument:
     kind: ArgumentKind
     parse: Callable[[Any], Any]
     many: bool = False  # it takes the rest of its list
+    switch: bool = False  # it is only ever on or off
 
 
 @dataclass(frozen=True)
@@ -122,8 +123,8 @@ Order: TypeAlias = Annotated[TensorLike, Input("order", dtypes.NUMBERS)]
 
 # Arguments.
 IArg: TypeAlias = Annotated[int, Argument("i_args", integer)]
-IFlag: TypeAlias = Annotated[int, Argument("i_args", lambda value: int(_flag(value)))]
+IFlag: TypeAlias = Annotated[int, Argument("i_args", lambda value: int(_flag(value)), switch=True)]
 Axes: TypeAlias = Annotated[int | Sequence[int], Argument("i_args", _axes, many=True)]
 TArg: TypeAlias = Annotated[float, Argument("t_args", _number)]
-BArg: TypeAlias = Annotated[bool, Argument("b_args", _flag)]
+BArg: TypeAlias = Annotated[bool, Argument("b_args", _flag, switch=True)]
 DArg: TypeAlias = Annotated[DTypeLike, Argument("d_args", dtypes.parse)]

@@ -52,7 +52,10 @@ class Untyped:
             # From 2^53 on, a float may be the rounding of another whole number than the one written.
             fits &= (values == np.rint(values)) & (np.abs(values) < 2**53)
         if not fits.all():
-            raise DtypeMismatch(f"{values[~fits][0]} is not exactly a value of dtype {dtype}")
+            bad = values[~fits][0]
+            hint = " (a list of large integers may have no floats; a large float needs a point or a dtype)"
+            large = values.dtype == np.float64 and 2**53 <= abs(bad) < math.inf
+            raise DtypeMismatch(f"{bad} is not exactly a value of dtype {dtype}{hint if large else ''}")
 
 
 def from_python(value: Any) -> Untyped:

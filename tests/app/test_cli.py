@@ -38,6 +38,8 @@ def test_version_ops_and_help(command):
         (["unsorted_segment_sum", "--num_segments=2", "[1, 2]", "[1, 1]"], [0, 3]),
         (["scatter_nd", "[[1]]", "[5]", "--shape", "[2]", "--lock"], [0, 5]),
         (["reduce_sum", "--keep-dims", "[[1, 2]]", "--axes", "[-1]"], [3]),
+        (["gather_nd", "--data", "[1, 2]", "[[1]]"], [2]),
+        (["matmul", "[[1, 2]]", "[[3, 4]]", "--transpose-y"], [11]),
         (["cast", "[1.5]", "--dtype", "INT"], [1]),
     ],
 )
@@ -63,6 +65,9 @@ def test_run_with_files_here_and_on_a_server(command, tmp_path, server):
         (["run", "neg", "objects.npy"], "cannot read 'objects.npy'"),
         (["run", "neg", "[1,"], "neither an .npy file nor"),
         (["run", "gather", "[1]", "0", "--axes", "0"], "did you mean 'axis'"),
+        (["run", "neg", "[[1], [1, 2]]"], "': the list is ragged"),
+        (["run", "mergeadd", "--inputs", "[1]"], "without --inputs"),
+        (["run", "top_k", "[1]", "--k", "1", "--k", "0"], "--k is given twice"),
         (["run", "gather", "[1]", "5"], "out of range"),
         (["run", "neg", "1", "-o", "no/such/folder.npy"], "cannot write"),
         (["run", "cast", "1", "--dtype", "bfloat16", "-o", "x.npy"], "cannot hold bfloat16"),

@@ -80,6 +80,7 @@ def test_a_shared_input_is_sent_once_and_inference_sends_no_data(server):
         ow.Add(X, X.astype(np.float32)),
         ow.Neg([[1], [2, 3]]),
         ow.Neg(np.array(["a"])),
+        ow.Neg(np.ones([1] * 33)),
         ow.UnsortedSegmentSum(X, X.astype(int), -1),
         ow.Neg(ow.Placeholder("unfed", "int8", ())),
     ],
@@ -147,6 +148,15 @@ def test_what_is_not_retried_for_ever(server, script, code, requests):
     ):
         client.run(NEG)
     assert (caught.value.code, len(transport.requests)) == (code, requests)
+
+
+@pytest.mark.parametrize(
+    "options", [{"url": "127.0.0.1:99999"}, {"timeout": "5"}, {"timeout": 0}, {"token": "a\nb"}, {"backend": "cuda"}]
+)
+def test_bad_options_are_refused_at_once(options):
+    for client in (ow.Client, ow.AsyncClient):
+        with pytest.raises(ow.InvalidArgument):
+            client(**options)
 
 
 @pytest.mark.parametrize("listening", [False, True])

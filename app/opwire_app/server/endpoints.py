@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 from opwire_app.server.jobs import Job
 from opwire_app.server.media import reply_type, request_type
 from opwire_app.server.scheduler import Scheduler
-from opwire_app.server.transfer import receive_body, send_body
+from opwire_app.server.transfer import BODY_READ, receive_body, send_body
 from opwire_app.settings import Settings
 from opwire_ops import registry
 from opwire_ops.memory import Budget, Lease, out_of_memory
@@ -47,6 +47,7 @@ class _Endpoint:
         with Lease(self.budget) as lease:
             try:
                 body = await receive_body(receive, headers.get("content-length"), media, lease, settings)
+                scope[BODY_READ] = True
                 allowance, deadline = (
                     Allowance(settings.max_json_bytes, lease),
                     time.monotonic() + settings.timeout,

@@ -6,9 +6,12 @@ from collections.abc import Mapping
 
 import msgspec
 from fastapi import FastAPI, Request, Response
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
+from starlette.types import Receive, Scope, Send
 
+from opwire_app.server.transfer import BODY_READ, discard_body
 from opwire_ops.errors import MethodNotAllowed, NotFound, OpwireError, Overloaded, show
 from opwire_ops.wire.writing import JSON
 
@@ -36,5 +39,19 @@ def handle_failures(app: FastAPI) -> None:
         return _reply(OpwireError(f"the server failed; its log has the cause under request id {request_id}"))
 
 
+class _Refusal(Response):
+    """Closing a socket with a body unread resets it, and a client that is still sending would lose the reply.
+    So where the connection is to close, the reply goes out at once, and the close waits for the body to pass.
+    """
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        await send({"type": "http.response.body", "body": self.body, "more_body": True})
+        closes = scope["http_version"] == "1.0" or "close" in Headers(scope=scope).get("connection", "").lower()
+        if closes and not scope.get(BODY_READ):
+            await discard_body(receive)
+        await send({"type": "http.response.body"})
+
+
 def _reply(error: OpwireError, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(msgspec.json.encode({"error": str(error), "code": error.code}), error.status, headers, JSON)
+    return _Refusal(msgspec.json.encode({"error": str(error), "code": error.code}), error.status, headers, JSON)

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from pydantic_settings import CliSettingsSource, SettingsError
 from starlette.types import ASGIApp
 
+from opwire_app.server.protocol import Protocol
 from opwire_app.settings import Settings
 from opwire_ops.errors import InvalidArgument, show
 
@@ -24,6 +25,7 @@ def serve(flags: list[str]) -> None:
         port=settings.port,
         workers=settings.workers,
         access_log=False,
+        http=Protocol,
         ws="none",
     )
 

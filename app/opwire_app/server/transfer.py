@@ -12,6 +12,9 @@ from opwire_ops.errors import DeadlineExceeded, Malformed, TooLarge
 from opwire_ops.memory import Lease
 from opwire_ops.wire.writing import JSON, Piece
 
+BODY_READ = "opwire.body_read"  # a key of the scope
+
+_PAUSE, _LINGER = 0.5, 10  # seconds
 _SLICE = 1 << 22  # bytes given to the socket at a time; an event loop may copy what it cannot send at once
 
 
@@ -42,6 +45,16 @@ async def receive_body(
             return body[:filled]
     except TimeoutError:
         raise DeadlineExceeded(f"the body did not arrive within {settings.timeout} s (timeout)") from None
+
+
+async def discard_body(receive: Receive) -> None:
+    """Let the rest of a refused body pass, unless it pauses or goes on for long."""
+    loop = asyncio.get_running_loop()
+    latest = loop.time() + _LINGER
+    with suppress(TimeoutError, Malformed):
+        async with asyncio.timeout(_PAUSE) as limit:
+            async for _ in _chunks(receive):
+                limit.reschedule(min(loop.time() + _PAUSE, latest))
 
 
 async def _chunks(receive: Receive) -> AsyncIterator[bytes]:

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import Raw
 
 from opwire_ops.errors import DtypeMismatch, Malformed, show
@@ -16,6 +17,7 @@ from opwire_ops.wire.values import Kind, Scalar, Value, check_nesting, repeated,
 _KINDS: dict[int, Kind] = {ord("{"): "an object", ord("["): "a list"}
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
 _NON_FINITE_RUN = re.compile(rb'(?:NaN|Infinity|-Infinity)[^"]*')
+_NEGATIVE_ZERO = re.compile(rb"-0(?<![eE]-0)(?=[],])")  # as Go and jq write that float
 _BLOCK = 1 << 17  # bytes of numbers that are Python objects at one time
 
 _decode_raw = msgspec.json.Decoder(Raw).decode
@@ -61,6 +63,9 @@ class JsonValue(Value):
         if len(items) > most:
             raise too_many(most)
         return items
+
+    def numbers(self) -> Untyped:
+        return from_flat([-0.0]).reshape(()) if bytes(self.raw[:3]) == b"-0" else super().numbers()
 
     def _numbers(self) -> Untyped:
         text = bytes(self.raw)
@@ -128,8 +133,19 @@ def _shape_of(text: bytes) -> list[int]:
     if empty := text.startswith(b"]", rank):  # "[]" and "[7]" have the same punctuation
         shape[-1] = 0
     if punctuation != expected or (text != expected if empty else b"[]" in text):
-        raise ragged(shape)
+        raise ragged(_shape_of_first_items(punctuation, rank, empty))
     return shape
+
+
+def _shape_of_first_items(punctuation: bytes, rank: int, empty: bool) -> list[int]:
+    """For the message alone: the lengths above were worked out as if the lists were regular."""
+    marks = np.frombuffer(punctuation, np.uint8)
+    depths = np.cumsum((marks == ord("[")).view(np.int8) - (marks == ord("]")), dtype=np.int8)
+    shape = []
+    for depth in range(1, rank + 1):
+        inside = slice(depth, depth + int(np.argmax(depths[depth:] < depth)))
+        shape.append(1 + int(np.count_nonzero((marks[inside] == ord(",")) & (depths[inside] == depth))))
+    return [*shape[:-1], 0] if empty else shape
 
 
 def _blocks(flat: bytes) -> Iterator[list[Any]]:
@@ -137,7 +153,7 @@ def _blocks(flat: bytes) -> Iterator[list[Any]]:
     while start < len(flat):
         end = flat.find(b",", start + _BLOCK) % (len(flat) + 1)  # or the end of the text
         try:
-            yield msgspec.json.decode(b"[" + flat[start:end] + b"]")
+            yield msgspec.json.decode(_NEGATIVE_ZERO.sub(b"-0.0", b"[" + flat[start:end] + b"]"))
         except msgspec.DecodeError:
             raise DtypeMismatch("a number is too large for every dtype") from None
         start = end + 1

@@ -30,6 +30,8 @@ def read_tensor(value: Value) -> Array | Untyped | Spec:
     dtype = dtypes.parse(fields["dtype"].scalar())
     shape = _read_shape(fields["shape"]) if "shape" in fields else None
     if (data := fields.get("data")) is not None and data.kind != "binary data":
+        if data.kind == "a single value" and math.prod(filter(None, shape or ())) > 1:
+            raise ShapeMismatch(f"data is {show(data.scalar())}, expected a list of numbers or, in msgpack, bin")
         return _fit(data.numbers(), shape).typed(dtype)
     if shape is None:
         raise InvalidArgument("the field 'shape' is missing, and only a list as data could tell it")
@@ -40,7 +42,7 @@ def read_tensor(value: Value) -> Array | Untyped | Spec:
 
 def _read_shape(value: Value) -> Shape:
     with within("shape"):
-        return parse_shape(value.scalars(MAX_RANK))
+        return parse_shape(value.scalars(2 * MAX_RANK))
 
 
 def _whole(shape: Shape) -> tuple[int, ...]:

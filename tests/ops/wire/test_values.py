@@ -68,6 +68,23 @@ def test_lists_of_many_blocks(read, shape):
         read([*array.tolist(), [[[[1]]]]])
 
 
+@pytest.mark.parametrize(
+    ("tree", "shape"),
+    [([1, 2, [3, 4]], "3"), ([[1, 2], [3], [4]], "3, 2"), ([[1, 2], 3, 4], "3, 2"), ([[], [1]], "2, 0")],
+)
+def test_a_ragged_list_says_what_its_first_items_promised(read, tree, shape):
+    with pytest.raises(opwire.ShapeMismatch, match=rf"expected shape \[{shape}\]"):
+        read(tree)
+
+
+def test_negative_zero_without_a_point_keeps_its_sign():
+    def signs(text):
+        return np.signbit(read_tensor(value_of(JsonValue, text)).typed("float32")).tolist()
+
+    assert signs(b"[-0, -0, 0, 1e-0, -0]") == [True, True, False, False, True]
+    assert signs(b"-0") is True
+
+
 def test_the_kind_of_a_list_is_that_of_all_its_blocks(read):
     start = [1] * 100_000
     assert read([*start, 0.5]).written == "float64"

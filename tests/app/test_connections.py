@@ -1,0 +1,44 @@
+"""Clients other than httpx, whose ways with a connection differ."""
+
+import http.client
+import json
+import socket
+import urllib.error
+import urllib.request
+
+import pytest
+
+from tests.support.servers import JSON
+
+OFFER = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEAAEAA"}
+
+
+def test_an_offer_to_upgrade_as_java_sends_is_ignored(server):
+    connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=30)
+    large = json.dumps({"x": [1] * 200_000}).encode()
+    for body in (b'{"x": [1]}', large, iter([b'{"x"', b": [1]}"])):
+        connection.request("POST", "/ops/neg", body, {"Content-Type": JSON, **OFFER})
+        assert json.load(connection.getresponse())["outputs"][0]["data"][-1] == -1
+    connection.request("GET", "/health/live", headers=OFFER)
+    assert connection.getresponse().status == 200
+    connection.close()
+
+
+@pytest.mark.parametrize(
+    ("path", "media", "size", "status"),
+    [("/exec", JSON, 70 << 20, 413), ("/ops/nope", JSON, 8 << 20, 404), ("/exec", "text/plain", 8 << 20, 415)],
+)
+def test_an_early_refusal_reaches_a_client_that_sends_all_before_it_reads(server, path, media, size, status):
+    request = urllib.request.Request(server.url + path, bytes(size), {"Content-Type": media})
+    with pytest.raises(urllib.error.HTTPError) as caught:
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60)
+    assert (caught.value.code, set(json.load(caught.value))) == (status, {"error", "code"})
+
+
+@pytest.mark.parametrize("sent", [b"nonsense\r\n\r\n", b"CONNECT 127.0.0.1:1 HTTP/1.1\r\n\r\n"])
+def test_what_is_not_a_request_gets_the_usual_json(server, sent):
+    with socket.create_connection(("127.0.0.1", server.port), timeout=30) as connection:
+        connection.sendall(sent)
+        response = http.client.HTTPResponse(connection)
+        response.begin()
+        assert (response.status, json.load(response)["code"]) == (400, "malformed")
