@@ -1,5 +1,6 @@
 """The thirteen dtypes. Throughout opwire a dtype is its name; `NUMPY` gives NumPy's object for it."""
 
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -48,7 +49,10 @@ def parse(dtype: object) -> str:
     if type(dtype) is str and dtype in NUMPY:
         return dtype
     if isinstance(dtype, np.dtype | type):
-        return name_of(np.dtype(dtype))
+        with suppress(TypeError):  # an abstract type, such as np.floating
+            dtype = np.dtype(dtype)
+        if isinstance(dtype, np.dtype):
+            return name_of(dtype)
     if not isinstance(dtype, str):
         raise InvalidArgument(f"expected the name of a dtype, such as 'float32', got {show(dtype)}")
     if dtype.lower() in NUMPY:

@@ -2,19 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, overload
 
 from opwire_ops import catalog as ops
 from opwire_ops import dtypes
-from opwire_ops.calculus import differentiating
+from opwire_ops.calculus import differentiating, wide
 from opwire_ops.errors import DtypeMismatch, InvalidArgument, OpwireError, show, within
 from opwire_ops.graph import Graph, output_keys
 from opwire_ops.inference import Inference
-from opwire_ops.limits import MAX_INPUTS
-from opwire_ops.op import Op
+from opwire_ops.op import STEM, Op
 from opwire_ops.spec import Spec, agree
 from opwire_ops.tensors import Key, Tensor, TensorLike, key_of, read_data
 from opwire_ops.untyped import Untyped
+
+_AT_ONCE = 4  # parts of one gradient that are alive together; more of them go into a running float64 total
 
 
 @overload
@@ -26,9 +28,14 @@ def grad(y: TensorLike, wrt: Any, seed: TensorLike | None = None) -> Op | list[O
 
     `wrt` lists ops, placeholders or arrays of the graph. `seed` has the shape of `y`, and is ones by default.
     """
-    if not isinstance(wrt, list | tuple):
+    if not isinstance(wrt, list | tuple) or _is_data_of(y, wrt):
         return _gradients(y, [wrt], seed)[0]
     return _gradients(y, wrt, seed)
+
+
+def _is_data_of(y: TensorLike, wrt: Sequence[Any]) -> bool:
+    """Whether the list `wrt` is itself an untyped tensor of the graph, and not a list of tensors."""
+    return bool(wrt) and isinstance(wrt[0], list | tuple | int | float) and key_of(wrt) in Graph([y]).leaves
 
 
 def _gradients(y: TensorLike, wrt: Sequence[TensorLike], seed: TensorLike | None) -> list[Op]:
@@ -43,13 +50,13 @@ def _gradients(y: TensorLike, wrt: Sequence[TensorLike], seed: TensorLike | None
         for node in reversed(inference.graph.nodes):
             keys = output_keys(node)
             if any(key in pending and key in active for key in keys):
-                seeds = [_total(pending, output) for output in node]
+                seeds = [_total(pending, output, inference) for output in node]
                 try:
                     for key, gradient in _pull_back(node, seeds, active):
                         pending[key].append(gradient)
                 except OpwireError as error:
                     raise error.at(inference.graph.label(node)) from None
-    return [_as_op(_total(pending, x)) for x in wrt]
+    return [_as_op(_total(pending, x, inference)) for x in wrt]
 
 
 def _check(inference: Inference, y: TensorLike, wrt: Sequence[TensorLike]) -> None:
@@ -93,7 +100,11 @@ def _pull_back(node: Op, seeds: list[Tensor], active: set[Key]) -> list[tuple[Ke
         return []
     if not node.schema["differentiable"]:
         raise InvalidArgument("it has no gradient")
-    by_field = node._vjp(*seeds)
+    stem = STEM.set(f"{node._name or node.op_name}.grad")
+    try:
+        by_field = node._vjp(*seeds)
+    finally:
+        STEM.reset(stem)
     by_label: dict[str, Tensor] = {}
     for name, gradient in by_field.items():
         if isinstance(gradient, Tensor):
@@ -108,13 +119,15 @@ def _pull_back(node: Op, seeds: list[Tensor], active: set[Key]) -> list[tuple[Ke
     return [(operand.key, by_label[operand.label]) for operand in wanted]
 
 
-def _total(pending: dict[Key, list[Tensor]], tensor: TensorLike) -> Tensor:
+def _total(pending: dict[Key, list[Tensor]], tensor: TensorLike, inference: Inference) -> Tensor:
     """The sum of what has flowed back to `tensor`, built once however often it is asked for."""
     parts = pending.get(key_of(tensor))
     if not parts:
         return ops.ZerosLike(tensor)
-    while len(parts) > 1:
-        parts[-MAX_INPUTS:] = [ops.MergeAddOp(inputs=parts[-MAX_INPUTS:])]
+    if len(parts) > 1:
+        sums = [ops.MergeAddOp(inputs=parts[first : first + _AT_ONCE]) for first in range(0, len(parts), _AT_ONCE)]
+        dtype = inference.spec_of(tensor).dtype
+        parts[:] = sums if len(sums) == 1 else [ops.Cast(reduce(ops.Add, map(wide, sums)), dtype)]
     return parts[0]
 
 

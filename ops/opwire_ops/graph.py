@@ -49,7 +49,7 @@ class Graph:
         """A distinct name for each node and leaf: its own, or else `digamma`, `digamma_2`, ..., `input`, ..."""
         names = {key_of(owner): name for name, owner in self._named.items()}
         supplies: dict[str, Iterator[str]] = {}
-        stems = {key_of(node): node.op_name for node in self.nodes} | dict.fromkeys(self.leaves, "input")
+        stems = {key_of(node): node._stem for node in self.nodes} | dict.fromkeys(self.leaves, "input")
         for key, stem in stems.items():
             if key not in names:
                 names[key] = next(supplies.setdefault(stem, self._free_names(stem)))

@@ -1,8 +1,10 @@
 """The base class of ops. A subclass with a `name` is a whole op: nothing else needs to know of it."""
 
 import inspect
+import numbers
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, NoReturn, Self, TypeAlias, dataclass_transform
+from contextvars import ContextVar
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self, SupportsIndex, TypeAlias, dataclass_transform
 
 from opwire_ops import registry
 from opwire_ops.describe import render, schema_of, signature_of
@@ -14,6 +16,9 @@ from opwire_ops.spec import Spec
 from opwire_ops.tensors import Key, Output, Tensor, TensorLike, check_name, key_of
 
 Gradients: TypeAlias = dict[str, Tensor | Sequence[Tensor]]
+
+# What the ops now being built are called in errors, if they get no name: `rows.grad` for the gradient of `rows`.
+STEM: ContextVar[str | None] = ContextVar("stem", default=None)
 
 
 class Example:
@@ -55,6 +60,7 @@ class Op(Tensor):
     _fields: ClassVar[dict[str, Field]]
 
     _name: str | None
+    _stem: str
     _operands: tuple[Operand, ...]
 
     # What an op defines. The first three take its tensors in the order of its fields.
@@ -124,7 +130,7 @@ class Op(Tensor):
                 operands += [Operand(f"{name}[{i}]", role, x, key_of(x)) for i, x in enumerate(value)]
             elif isinstance(role, Input):
                 operands.append(Operand(name, role, value, key_of(value)))
-        state.update(_name=None, _operands=tuple(operands))
+        state.update(_name=None, _stem=STEM.get() or self.op_name, _operands=tuple(operands))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Operands are keyed by identity, which a deep copy or a pickle does not keep."""
@@ -196,12 +202,6 @@ class Op(Tensor):
 
     # An op as a node of a graph.
 
-    def infer(self) -> list[Spec]:
-        """The dtype and shape of each output, without computing anything."""
-        from opwire_ops.inference import infer  # it is built on this module
-
-        return infer(list(self))
-
     def named(self, name: str) -> Self:
         """A copy that has this name in requests and in error messages."""
         copy = object.__new__(type(self))
@@ -218,12 +218,12 @@ class Op(Tensor):
     def _output_count(self) -> int:
         return self._num_outputs if self._num_outputs > 0 else sum(x.role.many for x in self._operands)
 
-    def __getitem__(self, index: int) -> Tensor:
+    def __getitem__(self, index: SupportsIndex) -> Tensor:
         """One of the op's outputs. Used as an input, the op itself stands for its first."""
         count = self._output_count
-        if not hasattr(index, "__index__"):
+        if not isinstance(index, numbers.Integral):
             raise InvalidArgument(f"op[i] picks an output by number, got {show(index)}; to slice, use Gather")
-        if not -count <= index < count:
+        if not -count <= int(index) < count:
             raise IndexOutOfRange(f"{self.op_name} has {count} output(s), so there is no output {index}")
         return self if count == 1 else Output(self, int(index) % count)
 

@@ -12,7 +12,7 @@ from opwire_ops.errors import InvalidArgument, missing_extra, show
 from opwire_ops.graph import Graph, output_keys
 from opwire_ops.inference import Feeds, Inference, require_feeds
 from opwire_ops.op import Op
-from opwire_ops.spec import Spec, size_of
+from opwire_ops.spec import Spec, bytes_of, size_of
 from opwire_ops.tensors import Key, key_of
 
 Backend: TypeAlias = Literal["auto", "numpy", "numba"]
@@ -68,7 +68,7 @@ class Plan:
         uses.update(map(key_of, self.graph.outputs))
         for step in self.steps:
             if isinstance(step.node, SegmentReduction) and (rows := step.reads[0]) in gathers:
-                gathers[rows].fused = uses[rows] == 1
+                gathers[rows].fused = uses[rows] == 1 and _pays_to_fuse(gathers[rows], *step.specs[:2])
 
     def _schedule_frees(self) -> None:
         last_use: dict[Key, Step] = {}
@@ -82,6 +82,13 @@ class Plan:
         for key, step in last_use.items():
             if key not in kept:
                 step.frees.append(key)
+
+
+def _pays_to_fuse(gather: Step, rows: Spec, segment_ids: Spec) -> bool:
+    """Whether each gathered row has one segment id, and is larger than the row number that would stand for it."""
+    assert isinstance(gather.node, RowGather)
+    row = Spec(rows.dtype, rows.shape[len(segment_ids.shape) :])
+    return gather.node._row_rank(*gather.specs) == len(row.shape) and bytes_of(row) not in range(9)
 
 
 def check_backend(backend: object) -> str:

@@ -24,6 +24,12 @@ class Tensor:
 
     __array_ufunc__ = None  # NumPy then leaves `array * tensor` to `__rmul__`
 
+    def infer(self) -> list[Spec]:
+        """The dtype and shape of each output, without computing anything."""
+        from opwire_ops.inference import infer  # it is built on this module
+
+        return infer(list(self) if isinstance(self, Iterable) else [self])
+
     def __add__(self, other: "TensorLike") -> "Op":
         return _apply("add", self, other)
 

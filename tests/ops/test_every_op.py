@@ -107,6 +107,9 @@ def resizings(instance):
         lambda x: x[..., :0] if x.ndim else x,
         lambda x: x[..., None][..., :0],
         lambda x: np.empty((2**40, 0), x.dtype),
+        lambda x: np.empty((2**40, 0, 0), x.dtype),
+        lambda x: np.empty((2**20, 2**20, 2, 0), x.dtype),
+        lambda x: np.empty((0, 2**40), x.dtype),
         lambda x: np.array(x.flat[0]),
     ]
     for change in changes:

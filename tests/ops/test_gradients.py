@@ -203,9 +203,27 @@ def test_with_respect_to_an_intermediate_and_to_y_itself():
     assert [g.tolist() for g in run(grad(y, [middle, x, y], seed=[1, 10]))] == [[6, 120], [18, 360], [1, 10]]
 
 
-def test_more_uses_than_one_merge_takes():
-    x = np.ones(1)
-    assert run(grad(ow.MergeAddOp(*[x] * 4096) + x + x, x)) == 4098
+def test_many_uses_do_not_stall_a_narrow_dtype():
+    x = rounded([1], "bfloat16")
+    assert run(grad(ow.MergeAddOp(*[x] * 4096) + ow.MergeAddOp(*[x] * 1024), x)).tolist() == [5120]
+
+
+def test_a_nested_list_of_the_graph_is_one_tensor():
+    w = [[1.0, 2.0], [3.0, 4.0]]
+    assert run(grad(ow.Multiply(w, w), w)).tolist() == [[2, 4], [6, 8]]
+
+
+def test_float16_intermediates_do_not_overflow():
+    y, updates = np.float16([1e-5]), np.float16([2**-7, 2**-7])
+    assert run(grad(ow.Divide(0, y), y)) == 0
+    assert run(grad(ow.ScatterMul([512], [0, 0], updates), updates, seed=[512])).tolist() == [2048, 2048]
+
+
+def test_special_functions_at_the_edges_of_their_domains():
+    x = np.array([-1, 0, np.inf])
+    np.testing.assert_array_equal(run(grad(ow.Igamma(1, x), x)), [np.nan, 1, 0])
+    np.testing.assert_array_equal(run(grad(ow.Igamma(2, x), x)), [np.nan, 0, 0])
+    np.testing.assert_array_equal(run(grad(ow.BetaInc(1, 1, x), x)), [np.nan, 1, np.nan])
 
 
 X = np.array([1.0, 2.0])

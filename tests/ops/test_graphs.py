@@ -39,6 +39,9 @@ def test_outputs_are_picked_by_index_and_run_to_a_tuple():
     assert [x.tolist() for x in (values, indices, picked, first)] == [[9, 5], [1, 2], [20, 30], [9, 5]]
     with pytest.raises(ow.IndexOutOfRange, match="no output 2"):
         top[2]
+    with pytest.raises(ow.InvalidArgument, match="use Gather"):
+        top[np.array([0, 1])]
+    assert top[1].infer() == [Spec("int64", [2])]
 
 
 @pytest.mark.parametrize(
@@ -66,6 +69,9 @@ def test_an_error_names_its_node():
     rows = ow.GatherNd([1.0], [[3]])
     with pytest.raises(ow.IndexOutOfRange, match=r"^node 'rows' \(gather_nd\): indices\[0, 0\] = 3"):
         run(ow.Digamma(rows.named("rows")))
+    table = np.ones(1)
+    with pytest.raises(ow.IndexOutOfRange, match=r"^node 'rows\.grad"):
+        run(ow.grad(ow.Gather(table, [3]).named("rows"), table))
     with pytest.raises(ow.IndexOutOfRange, match=r"^node 'gather_nd_2' \(gather_nd\)"):
         run(ow.GatherNd([1.0], [[0]]) + rows)
 
@@ -137,7 +143,7 @@ POOLS = [ow.UnsortedSegmentSum, ow.UnsortedSegmentMean, ow.UnsortedSegmentSqrtN,
 @pytest.mark.parametrize("reduction", [*POOLS, ow.UnsortedSegmentMax])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
 def test_fusion_changes_no_result(gather, reduction, dtype):
-    table = (40 * random.standard_normal((500, 8))).astype(dtype)
+    table = (40 * random.standard_normal((500, 12))).astype(dtype)
     for length, count in (0, 3), (7, 9), (70_000, 20), (70_000, 9000):
         ids, bags = random.integers(-500, 500, length), np.sort(random.integers(count, size=length))
         rows, result = pooled(gather, reduction, table, ids, bags, count)
@@ -146,14 +152,26 @@ def test_fusion_changes_no_result(gather, reduction, dtype):
 
 
 @pytest.mark.parametrize("bag_shape", [(), (6,), (6, 5), (6, 5, 4), (6, 5, 4, 3)])
-def test_fusion_where_the_segments_rows_are_not_the_gathers(bag_shape):
+def test_no_fusion_where_the_segments_rows_are_not_the_gathers(bag_shape):
     bags = random.integers(-1, 3, bag_shape)
     for rows in (
         ow.Gather(random.random((9, 4, 3)), random.integers(9, size=(6, 5))),
         ow.Gather(random.random((6, 9, 3)), random.integers(9, size=(5, 4)), axis=1),
     ):
         result = ow.UnsortedSegmentSqrtN(rows, bags, 3)
+        assert Plan(Graph([result])).steps[0].fused == (len(bag_shape) == 2 + rows.axis)
         assert_same(run(result), run(result, backend="numpy"))
+
+
+def test_no_fusion_where_a_row_is_no_larger_than_its_number():
+    assert not Plan(Graph([ow.SegmentSum(ow.Gather(np.ones(3), [0]), [0])])).steps[0].fused
+
+
+def test_the_gradient_of_a_much_used_tensor_takes_a_few_times_its_size():
+    table = np.ones((2000, 64))
+    slope = ow.grad(ow.MergeAddOp(*(ow.Gather(table, k % 2) for k in range(100))), table)
+    assert run(slope)[:3, 0].tolist() == [50, 50, 0]
+    assert peak_of(lambda: run(slope)) < 8 * table.nbytes
 
 
 @GATHERS

@@ -91,6 +91,7 @@ def test_a_copied_graph_runs(duplicate):
         (lambda: ow.MergeAddOp(*[X] * 4097), "1 to 4096 tensors"),
         (lambda: ow.MergeMaxIndex(X, dtype=5), "9 .int32. or 10"),
         (lambda: ow.MergeMaxIndex(X, dtype="nonsense"), "9 .int32. or 10"),
+        (lambda: ow.Cast(X, np.floating), "expected the name of a dtype"),
         (lambda: ow.Cast(X, "float"), "'FLOAT' in upper case"),
         (lambda: ow.build("digamma", [X, X]), r"got 2 input\(s\), but it takes 1"),
         (lambda: ow.build("gather_nd", [X, X], i_args=[0, 1]), r"takes 1 \(batch_dims\)"),

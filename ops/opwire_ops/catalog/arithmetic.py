@@ -77,8 +77,7 @@ class Divide(_Binary, name="divide", onnx=["Div"], tensorflow=["RealDiv"]):
         return dtypes.real(dtype)
 
     def _vjp(self, seed: Tensor) -> Gradients:
-        scaled = seed / self.y
-        return _summed_back(self, x=scaled, y=-scaled * self)
+        return _summed_back(self, x=seed / self.y, y=-seed * (self / self.y))
 
 
 class _Extreme(_Binary):

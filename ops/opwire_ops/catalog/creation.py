@@ -1,6 +1,7 @@
 """Ops that make a tensor from a shape or from a few numbers."""
 
 import math
+from bisect import bisect_left
 
 import numpy as np
 
@@ -51,21 +52,33 @@ class Range(Op, name="range", onnx=["Range"], tensorflow=["Range"]):
 
     def _infer(self, start: Spec, limit: Spec, delta: Spec) -> list[Spec]:
         bounds = scalar_in("start", start), scalar_in("limit", limit), scalar_in("delta", delta)
-        return [Spec(start.dtype, [None if None in bounds else _length(*bounds)])]
+        return [Spec(start.dtype, [None if None in bounds else _length(start.dtype, *bounds)])]
 
     def _compute(self, start: Array, limit: Array, delta: Array) -> list[Array]:
         dtype = dtypes.name_of(start.dtype)
         wide = dtypes.accumulator(dtype)
-        values = np.arange(_length(start.item(), limit.item(), delta.item()), dtype=wide)
+        values = np.arange(_length(dtype, start.item(), limit.item(), delta.item()), dtype=wide)
         values *= delta.astype(wide)
         values += start.astype(wide)
         return [dtypes.convert(values, dtype)]
 
 
-def _length(start: float, limit: float, delta: float) -> int:
+def _length(dtype: str, start: float, limit: float, delta: float) -> int:
     if delta == 0 or not all(map(math.isfinite, (start, limit, delta))):
         raise InvalidArgument(f"got {start} to {limit} by {delta}, expected finite numbers and a delta other than 0")
-    steps = -((start - limit) // delta) if isinstance(delta, int) else (limit - start) / delta
-    if steps >= 2**63:
+    if dtype in dtypes.INTEGERS:
+        steps = -((start - limit) // delta)
+    else:
+        steps = (limit - start) / delta if math.isfinite(limit - start) else limit / delta - start / delta
+    if steps >= 2**62:
         raise TooLarge(f"{start} to {limit} by {delta} has more values than any memory holds (max_memory_bytes)")
-    return math.ceil(max(steps, 0))
+    if dtype in dtypes.INTEGERS:
+        return int(max(steps, 0))
+
+    def reaches_limit(position: int) -> bool:
+        with np.errstate(over="ignore"):
+            value = float(dtypes.convert(np.array(position * delta + start), dtype))
+        return value >= limit if delta > 0 else value <= limit
+
+    # NumPy's count, less the values that round to the limit.
+    return bisect_left(range(math.ceil(max(steps, 1))), True, key=reaches_limit)

@@ -63,6 +63,11 @@ class RowGather(Op):
     def _locate(self, data: Array, indices: Array, *axis: Array) -> Addresses:
         return Addresses(indices, data.shape, axis=axis[0].item() % data.ndim if axis else 0)
 
+    def _row_rank(self, data: Spec, indices: Spec, *axis: Spec) -> int | None:
+        """How many of the result's last axes make one row."""
+        along = scalar_in("axis", axis[0]) if axis else 0
+        return None if along is None else len(data.shape) - 1 - along % len(data.shape)
+
     def _compute(self, data: Array, *rest: Array) -> list[Array]:
         at = self._locate(data, *rest)
         if 0 in at.picked_shape:
@@ -116,6 +121,9 @@ class GatherNd(RowGather, name="gather_nd", onnx=["GatherND"], tensorflow=["Gath
 
     def _locate(self, data: Array, indices: Array, *_: Array) -> Addresses:
         return Addresses(indices, data.shape, axis=self.batch_dims, tuples=True)
+
+    def _row_rank(self, data: Spec, indices: Spec, *_: Spec) -> int:
+        return len(data.shape) - self.batch_dims - (indices.shape[-1] or 0)
 
     def _vjp(self, seed: Tensor) -> Gradients:
         return {"data": scatter_back(seed, self.data, self.indices, rank_of(self.indices), self.batch_dims)}

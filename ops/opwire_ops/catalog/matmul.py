@@ -9,7 +9,7 @@ from opwire_ops.dtypes import Array
 from opwire_ops.errors import DtypeMismatch, InvalidArgument, ShapeMismatch
 from opwire_ops.fields import IFlag, Number, TArg
 from opwire_ops.op import Example, Gradients, Op
-from opwire_ops.spec import Shape, Spec, broadcast, require_rank, text
+from opwire_ops.spec import Known, Shape, Spec, broadcast, concrete, require_rank, text
 from opwire_ops.tensors import Tensor
 
 
@@ -57,6 +57,8 @@ class Matmul(Op, name="matmul", onnx=["MatMul"], tensorflow=["MatMul", "BatchMat
 
     def _compute(self, x: Array, y: Array) -> list[Array]:
         dtype = x.dtype
+        if not (x.size and y.size):  # NumPy would visit each of an empty tensor's batches, however many
+            return [np.zeros(concrete(self._infer(Known(x), Known(y))[0].shape), dtype)]
         floats = dtypes.name_of(dtype) in dtypes.FLOATS
         if floats and dtype.itemsize < 4:
             x, y = x.astype(np.float32), y.astype(np.float32)

@@ -6,7 +6,7 @@ import numpy as np
 
 from opwire_ops import catalog as ops
 from opwire_ops.addresses import Addresses
-from opwire_ops.calculus import attains, ones_where, positions, product, share
+from opwire_ops.calculus import attains, ones_where, positions, product, share, spec_of, wide
 from opwire_ops.catalog.gather import shape_along, shape_at_tuples
 from opwire_ops.dtypes import Array
 from opwire_ops.fields import BArg, Data, Dims, Float, Index, Number
@@ -120,9 +120,9 @@ class _Multiply(_Scatter):
     def _vjp(self, seed: Tensor) -> Gradients:
         # The updates that land on one element are a segment, whose product's gradient is right at zeros.
         elements, count = self._gather(positions(self)), product(ops.ShapeOf(self))
-        scaled = ops.Reshape(seed * self.data, [-1])
-        others = ops.UnsortedSegmentProdBp(self.updates, elements, scaled, count)
-        return {"data": self._again(seed, self.updates), "updates": others[0]}
+        scaled = ops.Reshape(wide(seed) * wide(self.data), [-1])
+        others = ops.UnsortedSegmentProdBp(wide(self.updates), elements, scaled, count)
+        return {"data": self._again(seed, self.updates), "updates": ops.Cast(others[0], spec_of(self).dtype)}
 
 
 class _Extreme(_Scatter):

@@ -3,6 +3,8 @@
 SciPy is slow to import, so each loads its numerics on first use.
 """
 
+import math
+
 from opwire_ops import catalog as ops
 from opwire_ops.calculus import spec_of, unbroadcast, wide
 from opwire_ops.dtypes import Array
@@ -15,7 +17,7 @@ from opwire_ops.tensors import Tensor
 
 def _through_last(op: Op, seed: Tensor, slope: Tensor) -> Gradients:
     """The gradient of the last input alone, given the derivative in float64."""
-    last = op._operands[-1]
+    last, slope = op._operands[-1], ops.Select(ops.Equals(op, op), slope, math.nan)  # outside the domain
     return {last.label: ops.Cast(unbroadcast(wide(seed) * slope, last.tensor, op), spec_of(op).dtype)}
 
 
@@ -25,7 +27,7 @@ def _log_power(base: Tensor, exponent: Tensor) -> Tensor:
 
 
 def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
-    return ops.Exp(_log_power(x, a - 1) - x - Lgamma(a))
+    return ops.Select(ops.Equals(x, math.inf), 0, ops.Exp(_log_power(x, a - 1) - x - Lgamma(a)))
 
 
 class Digamma(RealFunction, name="digamma", tensorflow=["Digamma"]):

@@ -38,7 +38,7 @@ def combine(
     dtype = reduction.dtype(dtypes.name_of(updates.dtype))
     out = np.empty(at.table_shape, dtypes.NUMPY[dtype])
     if isinstance(updates, Picked):
-        at, source, picks = _aligned(at, updates)
+        source, picks = updates.table, updates.rows
     else:
         source, picks = updates.reshape(at.count, at.width), _NO_PICKS
     table = out.reshape(at.height, at.width)
@@ -64,19 +64,6 @@ def combine(
 
     threads.in_parts(tiles, parts, fold)
     return out
-
-
-def _aligned(at: Addresses, picked: Picked) -> tuple[Addresses, Array, Array]:
-    """The same job with one picked row at each position, where the gather's rows are not the segments'."""
-    table, picks, width = picked.table, picked.rows, picked.table.shape[1]
-    if width > at.width:
-        pieces = width // at.width
-        return at, table.reshape(-1, at.width), (picks[:, None] * pieces + np.arange(pieces)).ravel()
-    if width < at.width:
-        pieces = at.width // width
-        ids = np.maximum(at.rows(), -1)[:, None] * pieces + np.arange(pieces)
-        return Addresses(ids, (at.height * pieces, width), segments=True), table, picks
-    return at, table, picks
 
 
 def _sorted_by_tile(at: Addresses, shift: int, tiles: int) -> tuple[Array, Array]:
