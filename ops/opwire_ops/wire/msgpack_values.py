@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator, Sequence
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any
 
 import msgpack
@@ -76,7 +76,7 @@ class MsgpackValue(Value):
         return entries
 
     def _repeated_key(self, count: int, start: int) -> str:
-        pairs = _decode_items(b"\xdd" + (2 * count).to_bytes(4) + self.raw[start:])
+        pairs = _decode_items(_list_header(2 * count) + self.raw[start:])
         keys = sorted(str(msgspec.msgpack.decode(raw)) for raw in pairs[::2])
         return next(key for key, following in pairwise(keys) if key == following)
 
@@ -119,19 +119,19 @@ def _objects_in(shape: Sequence[int]) -> int:
     return sum(math.prod(shape[:level]) for level in range(len(shape) + 1))
 
 
-def _unpack(data: memoryview, count: int, part: list[int], shape: list[int]) -> tuple[list[Any], int]:
+def _unpack(data: memoryview, count: int, part: list[int], shape: list[int]) -> tuple[Sequence[Any], int]:
     """The next `count` values and their size in bytes, reading no more than values of shape `part` can take."""
-    window = data[: count * _objects_in(part) * _LONGEST]
     unpacker = msgpack.Unpacker(
-        use_list=False, max_array_len=max(part, default=0), max_map_len=0, max_str_len=_LONGEST, max_bin_len=0
+        use_list=False, max_array_len=_BLOCK, max_map_len=0, max_str_len=_LONGEST, max_bin_len=0
     )
-    unpacker.feed(window)
+    unpacker.feed(header := _list_header(count))
+    unpacker.feed(data[: count * _objects_in(part) * _LONGEST])
     try:
-        items = list(islice(unpacker, count))
-    except ValueError as error:
-        if "max_array_len" in str(error):
-            raise ragged(shape) from None
-        raise DtypeMismatch(_NOT_A_NUMBER) from None
-    if len(items) < count:
-        raise ragged(shape) if part else DtypeMismatch(_NOT_A_NUMBER)
-    return items, unpacker.tell()
+        return unpacker.unpack(), unpacker.tell() - len(header)
+    except (msgpack.OutOfData, ValueError) as error:
+        too_long = "max_array_len" in str(error) or (part and isinstance(error, msgpack.OutOfData))
+        raise (ragged(shape) if too_long else DtypeMismatch(_NOT_A_NUMBER)) from None
+
+
+def _list_header(count: int) -> bytes:
+    return b"\xdd" + count.to_bytes(4)
