@@ -90,6 +90,8 @@ def flatten(items: Sequence[Any], shape: Sequence[int], level: int = 0) -> Seque
         if set(map(len, items)) - {size}:
             raise ragged(shape)
         items = list(chain.from_iterable(items))
+    if not set(map(type, items)).isdisjoint(_SEQUENCES):
+        raise ragged(shape)
     return items
 
 
@@ -138,6 +140,4 @@ def _number(item: Any) -> bool | int | float:
             return kind(item)
     if isinstance(item, str) and item in _NON_FINITE:
         return _NON_FINITE[item]
-    if isinstance(item, _SEQUENCES):
-        raise ShapeMismatch("the list is ragged: it has a list where its first items have a number")
     raise DtypeMismatch(f"expected a number, got {show(item)}")

@@ -65,7 +65,8 @@ def _sum(inputs: Array, like: Array, zeros: Array, first: int, divisor: int, blo
     for offset in range(0, out.size, block.size):
         target, at = out[offset : offset + block.size], first + offset
         totals = block[: target.size]
-        totals[:] = -0.0
+        if offset == 0 or inputs.size > 8 or divisor > 1:  # otherwise the last block has not written to them
+            totals[:] = -0.0
         for group in range(0, inputs.size, 8):
             low = _four_addresses(inputs[group:], at * like.itemsize, zeros)
             high = _four_addresses(inputs[group + 4 :], at * like.itemsize, zeros)
