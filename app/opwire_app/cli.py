@@ -42,7 +42,7 @@ def _root(
 @app.command(context_settings=_FREE_WORDS, add_help_option=False)
 def serve(context: typer.Context) -> None:
     """Serve the ops over HTTP."""
-    if not all(map(find_spec, ("fastapi", "fastapi_offline", "numba", "pydantic_settings", "uvicorn"))):
+    if not all(map(find_spec, ("fastapi", "fastapi_offline", "httptools", "numba", "pydantic_settings", "uvicorn"))):
         raise missing_extra("serving", "server")
     from opwire_app.server.launch import serve
 
