@@ -35,9 +35,10 @@ class _Body:
         self._taken = set(graph.names.values())
         self._bound = bind(graph, feeds)
         self._sent: dict[int, str] = {}  # by identity, so an array that is also a feed goes once
-        self._with_values: set[Key] = set(graph.leaves)
+        self._with_values: set[Key]
         if values:
             require_feeds(graph, self._bound)
+            self._with_values = set(graph.leaves)
         else:
             self._with_values = {x.key for node in graph.nodes for x in node._operands if x.role.sets_shape}
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -54,25 +55,30 @@ class _Run:
             spec if operand.role.spec_only else self._data(spec) if key is None else self._values[key]
             for operand, key, spec in zip(node._operands, step.reads, specs, strict=True)
         ]
-        reserved = 0 if step.fused else sum(map(_room_for, results))
-        self._lease.reserve(reserved, "its output")
-        if node._scratch and not step.on_numba:  # a scatter's follows its updates, not its table
-            scratch = node._scratch * max(size_of(spec.shape) or 0 for spec in specs[node._allows_inplace :])
-            self._lease.reserve(scratch, "its working memory on NumPy")
-            reserved += scratch
-        outputs: list[Any]
+        outputs: Sequence[Array | Picked]
         if step.fused:
             assert isinstance(node, RowGather)
             outputs = [node._pick(self._lease, *inputs)]
-            reserved = outputs[0].nbytes
         else:
-            compute = node._kernel if step.on_numba else node._compute
-            outputs = [np.asarray(output, order="C") for output in compute(*inputs)]
-        if unforeseen := sum(output.nbytes for output in outputs) - reserved:  # negative gives back
-            self._lease.reserve(unforeseen, "its output")
+            outputs = self._compute(step, specs, inputs, results)
         self._values.update(zip(output_keys(node), outputs, strict=True))
         if step.frees:
             self._lease.release(sum(self._values.pop(key).nbytes for key in step.frees))
+
+    def _compute(self, step: Step, specs: list[Spec], inputs: list[Any], results: list[Spec]) -> list[Array]:
+        """The node's outputs. The lease ends up holding exactly their bytes more than before."""
+        node, reserved = step.node, sum(map(_room_for, results))
+        self._lease.reserve(reserved, "its output")
+        if node._scratch and not step.on_numba:
+            worked_on = specs[1:] if node._allows_inplace else specs  # a scatter's updates, not its table
+            scratch = node._scratch * max(size_of(spec.shape) or 0 for spec in worked_on)
+            self._lease.reserve(scratch, "its working memory on NumPy")
+            reserved += scratch
+        compute = node._kernel if step.on_numba else node._compute
+        outputs = [np.asarray(output, order="C") for output in compute(*inputs)]
+        if unforeseen := sum(output.nbytes for output in outputs) - reserved:  # negative gives back
+            self._lease.reserve(unforeseen, "its output")
+        return outputs
 
     def outputs(self) -> list[Array]:
         keys = map(key_of, self._plan.graph.outputs)

@@ -17,8 +17,8 @@ from opwire_ops.untyped import Untyped, widest
 Feeds: TypeAlias = Mapping[str, Any] | Mapping[Placeholder, Any]
 
 
-def infer(outputs: Sequence[TensorLike], feeds: Feeds | None = None) -> list[Spec]:
-    inference = Inference(Graph(outputs), feeds)
+def infer(outputs: Sequence[TensorLike]) -> list[Spec]:
+    inference = Inference(Graph(outputs))
     return [Spec(spec.dtype, spec.shape) for spec in inference.outputs]
 
 

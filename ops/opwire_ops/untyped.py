@@ -32,17 +32,13 @@ class Untyped:
     def typed(self, dtype: str) -> Array:
         """The values in `dtype`. Floats round; integers and bools must hold them exactly."""
         if dtype not in self._typed:
-            if self.written not in (None, dtype):
-                self._check_kind(dtype)
+            if self.written == "bool" and dtype != "bool":
+                raise DtypeMismatch(f"true and false are not {dtype} values")
             if dtype not in dtypes.FLOATS and self.values.dtype != dtype:
                 self._check_exact(dtype)
             with np.errstate(all="ignore"):
                 self._typed[dtype] = dtypes.convert(self.values, dtype)
         return self._typed[dtype]
-
-    def _check_kind(self, dtype: str) -> None:
-        if self.written == "bool":
-            raise DtypeMismatch(f"true and false are not {dtype} values")
 
     def _check_exact(self, dtype: str) -> None:
         values = self.values

@@ -48,10 +48,8 @@ class _Endpoint:
             try:
                 body = await receive_body(receive, headers.get("content-length"), media, lease, settings)
                 scope[BODY_READ] = True
-                allowance, deadline = (
-                    Allowance(settings.max_json_bytes, lease),
-                    time.monotonic() + settings.timeout,
-                )
+                allowance = Allowance(settings.max_json_bytes, lease)
+                deadline = time.monotonic() + settings.timeout
                 pieces = await self.scheduler.run(Job(read, self.computes, body, media, reply, allowance, deadline))
             except MemoryError:
                 raise out_of_memory() from None

@@ -24,7 +24,7 @@ async def receive_body(
     """The whole body. It is admitted by its declared `length` before any is read, or else chunk by chunk."""
 
     def admit(size: int) -> None:
-        for setting in ("max_request_bytes", "max_json_bytes")[: 1 + (media == JSON)]:
+        for setting in ["max_request_bytes", "max_json_bytes"] if media == JSON else ["max_request_bytes"]:
             if size > (limit := getattr(settings, setting)):
                 raise TooLarge(f"the body is over the limit of {limit} bytes ({setting})")
         lease.reserve(size - lease.held, "the body")
