@@ -38,7 +38,6 @@ def test_a_body_is_freed_without_the_cycle_collector(ids, thread_count):
     gc.disable()
     try:
         bodies = [serve() for _ in range(5)]
-        opwire.run(opwire.Gather([1], MANY))  # the helper threads let go of their last work
         assert not any(body() is not None for body in bodies)
     finally:
         gc.enable()

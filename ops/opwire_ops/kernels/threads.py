@@ -40,7 +40,7 @@ def in_steps(total: int, step: int, work: Callable[[int, int], object]) -> None:
 
     def drain() -> None:
         for first in firsts:  # the GIL gives each range to one thread
-            work(first, min(first + step, total))
+            work(first, min(first + step, total))  # noqa: F821, deleted only after the last call
 
     helping = [_helpers.submit(drain) for _ in range(min(_count, -(-total // step)) - 1)]
     try:
@@ -52,6 +52,7 @@ def in_steps(total: int, step: int, work: Callable[[int, int], object]) -> None:
     finally:
         wait([future for future in helping if not future.cancel()])
         helping.clear()  # a failed future and this frame would keep each other, and the arrays, alive
+        del work  # so would `drain`, which a cancelled task holds until a helper takes it off the queue
 
 
 use(usable_cpus())

@@ -1,0 +1,24 @@
+import threading
+import weakref
+
+import numpy as np
+
+from opwire_ops.kernels import threads
+
+
+def test_a_busy_helper_keeps_no_finished_work_alive(thread_count):
+    thread_count(2)
+    both_busy, gate = threading.Barrier(3), threading.Event()
+    other = threading.Thread(target=threads.in_steps, args=(2, 1, lambda *_: (both_busy.wait(60), gate.wait(60))))
+    other.start()
+    both_busy.wait(60)
+    try:
+        array = np.zeros(4)
+        alive = weakref.ref(array)
+        threads.in_steps(4, 1, lambda first, end, array=array: array[first:end].fill(1))
+        assert array.tolist() == [1, 1, 1, 1]
+        del array
+        assert alive() is None
+    finally:
+        gate.set()
+        other.join()
