@@ -3,21 +3,24 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test lint bench docs
+.PHONY: serve test test-peers lint bench docs
 
 serve: $(VENV)/with-server
 	$(BIN)/opwire serve $(ARGS)
 
 test: $(VENV)/with-server $(VENV)/with-test $(VENV)/with-examples
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --ignore tests/peers $(ARGS)
 
-lint: $(VENV)/with-server $(VENV)/with-lint
+test-peers: $(VENV)/with-server $(VENV)/with-test $(VENV)/with-peers
+	$(BIN)/pytest tests/peers $(ARGS)
+
+lint: $(VENV)/with-server $(VENV)/with-onnx $(VENV)/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-bench: $(VENV)/with-server $(VENV)/with-torch $(VENV)/with-bench
+bench: $(VENV)/with-server $(VENV)/with-bench
 	$(BIN)/python benchmarks/kernels.py $(ARGS)
 
 docs: $(VENV)/with-server
