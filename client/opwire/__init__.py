@@ -9,6 +9,7 @@ from opwire_ops.errors import (
     ConnectionFailed,
     DeadlineExceeded,
     DtypeMismatch,
+    Forbidden,
     IndexOutOfRange,
     InvalidArgument,
     Malformed,
@@ -17,7 +18,9 @@ from opwire_ops.errors import (
     OpwireError,
     Overloaded,
     ShapeMismatch,
+    StorageFull,
     TooLarge,
+    Unauthorized,
     UnknownOp,
     UnsupportedMediaType,
 )
@@ -26,7 +29,7 @@ from opwire_ops.local import run
 from opwire_ops.op import Op
 from opwire_ops.registry import all_ops as _all_ops
 from opwire_ops.spec import Spec
-from opwire_ops.tensors import Placeholder, Tensor
+from opwire_ops.tensors import Placeholder, Stored, Tensor
 
 __version__ = _version("opwire")
 
@@ -36,6 +39,7 @@ __all__ = [
     "ConnectionFailed",
     "DeadlineExceeded",
     "DtypeMismatch",
+    "Forbidden",
     "IndexOutOfRange",
     "InvalidArgument",
     "Malformed",
@@ -47,8 +51,11 @@ __all__ = [
     "Placeholder",
     "ShapeMismatch",
     "Spec",
+    "StorageFull",
+    "Stored",
     "Tensor",
     "TooLarge",
+    "Unauthorized",
     "UnknownOp",
     "UnsupportedMediaType",
     "build",

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from opwire_ops import catalog as ops
+from opwire_ops.op import Op
 from opwire_ops.spec import Spec
 from opwire_ops.tensors import Tensor, TensorLike
 
@@ -35,6 +36,10 @@ def unbroadcast(gradient: Tensor, x: TensorLike, result: Tensor) -> Tensor:
     if shape == spec_of(result).shape and None not in shape:
         return gradient
     return ops.SumTo(gradient, ops.ShapeOf(x))
+
+
+def identity(x: TensorLike) -> Op:
+    return ops.Reshape(x, ops.ShapeOf(x))
 
 
 def product(dims: Tensor) -> Tensor:

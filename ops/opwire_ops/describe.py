@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from opwire_ops import dtypes
 from opwire_ops.errors import show
 from opwire_ops.fields import ARGUMENT_KINDS, REQUIRED, ArgumentKind, Field, Input
-from opwire_ops.tensors import Output, Placeholder, Tensor
+from opwire_ops.tensors import Output, Placeholder, Stored, Tensor
 
 if TYPE_CHECKING:
     from opwire_ops.op import Op
@@ -105,6 +105,8 @@ def _mention(tensor: Any) -> str:
         return f"{_mention(tensor.op)}[{tensor.index}]"
     if isinstance(tensor, Placeholder):
         return f"<{show(tensor.name)[1:-1]}>"
+    if isinstance(tensor, Stored):
+        return f"Stored({tensor.name!r})"
     if isinstance(tensor, Tensor):
         name = vars(tensor)["_name"]
         return f"<{show(name)[1:-1]}>" if name else f"{type(tensor).__name__}(...)"

@@ -24,6 +24,18 @@ class Malformed(OpwireError):
     code, status = "malformed", 400
 
 
+class Unauthorized(OpwireError):
+    """The request has no token, or a wrong one."""
+
+    code, status = "unauthorized", 401
+
+
+class Forbidden(OpwireError):
+    """The request writes, but has the read token or meets a read-only store."""
+
+    code, status = "forbidden", 403
+
+
 class UnknownOp(OpwireError):
     """No op has this name or hash."""
 
@@ -31,7 +43,7 @@ class UnknownOp(OpwireError):
 
 
 class NotFound(OpwireError):
-    """The server has no such route."""
+    """The server has no such route, stored tensor or saved graph."""
 
     code, status = "not_found", 404
 
@@ -88,6 +100,12 @@ class DeadlineExceeded(OpwireError):
     """The server gave up on the request at its `timeout`."""
 
     code, status = "deadline_exceeded", 504
+
+
+class StorageFull(OpwireError):
+    """The store's disk, or its limit, has no room for the write. Nothing was changed."""
+
+    code, status = "storage_full", 507
 
 
 class ConnectionFailed(OpwireError):

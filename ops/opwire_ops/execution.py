@@ -1,7 +1,5 @@
 """Running a plan, within a memory lease and a deadline."""
 
-import math
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,33 +8,35 @@ import numpy as np
 from opwire_ops import dtypes
 from opwire_ops.addresses import Picked
 from opwire_ops.catalog.gather import RowGather
+from opwire_ops.catalog.scatter import TableScatter
+from opwire_ops.deadline import Deadline
 from opwire_ops.dtypes import Array
-from opwire_ops.errors import DeadlineExceeded, OpwireError
+from opwire_ops.errors import OpwireError
 from opwire_ops.graph import output_keys
 from opwire_ops.memory import Lease, out_of_memory
+from opwire_ops.patches import Patched
 from opwire_ops.planning import Plan, Step
 from opwire_ops.spec import Known, Spec, bytes_of, concrete, size_of
 from opwire_ops.tensors import Key, key_of
 
 
-def execute(plan: Plan, lease: Lease, deadline: float = math.inf) -> list[Array]:
-    """The graph's outputs, contiguous. They stay on the lease, and may share memory with inputs."""
+def execute(plan: Plan, lease: Lease, deadline: Deadline | None = None) -> list[Any]:
+    """The graph's outputs, as contiguous arrays; one that changes a stored tensor in place may be `Patched`.
+
+    They stay on the lease, and may share memory with inputs.
+    """
     run = _Run(plan, lease)
     with np.errstate(all="ignore"):  # overflow and NaN are results here, not warnings
         for step in plan.steps:
             try:
-                check_deadline(deadline)
+                if deadline:
+                    deadline.check()
                 run.take(step)
             except OpwireError as error:
                 raise error.at(plan.graph.label(step.node)) from None
             except MemoryError:
                 raise out_of_memory().at(plan.graph.label(step.node)) from None
     return run.outputs()
-
-
-def check_deadline(deadline: float) -> None:
-    if time.monotonic() > deadline:
-        raise DeadlineExceeded("the request ran past the server's time limit (timeout)")
 
 
 class _Run:
@@ -48,17 +48,26 @@ class _Run:
 
     def take(self, step: Step) -> None:
         node = step.node
+        for operand, key in zip(node._operands, step.reads, strict=True):
+            if key and operand.role.sets_shape:
+                self._whole(key)  # inference is about to read its values
         specs = [spec if key is None else self._spec(key) for key, spec in zip(step.reads, step.specs, strict=True)]
         # Values that were not there for the first inference may set a shape now, or break a rule.
         results = node._infer(*specs) if any(step.reads) else self._plan.inference.results[node]
         inputs: list[Any] = [
-            spec if operand.role.spec_only else self._data(spec) if key is None else self._values[key]
+            spec if operand.role.spec_only else self._data(spec) if key is None else self._read(key, step)
             for operand, key, spec in zip(node._operands, step.reads, specs, strict=True)
         ]
-        outputs: Sequence[Array | Picked]
+        outputs: Sequence[Array | Picked | Patched]
         if step.fused:
             assert isinstance(node, RowGather)
             outputs = [node._pick(self._lease, *inputs)]
+        elif step.patches:
+            outputs = [self._patch(step, *inputs)]
+        elif isinstance(node, RowGather) and isinstance(patched := inputs[0], Patched):
+            inputs[0] = patched.table
+            outputs = (gathered,) = self._compute(step, specs, inputs, results)
+            patched.correct(gathered, node._locate(*inputs))
         else:
             outputs = self._compute(step, specs, inputs, results)
         self._values.update(zip(output_keys(node), outputs, strict=True))
@@ -80,16 +89,42 @@ class _Run:
             self._lease.reserve(unforeseen, "its output")
         return outputs
 
-    def outputs(self) -> list[Array]:
-        keys = map(key_of, self._plan.graph.outputs)
+    def _patch(self, step: Step, data: Array, indices: Array, updates: Array) -> Patched:
+        node = step.node
+        assert isinstance(node, TableScatter)
+        reserved = 2 * updates.nbytes + 32 * indices.size + (0 if step.on_numba else node._scratch * updates.size)
+        self._lease.reserve(reserved, "the rows that it changes")
+        patched = node._patch(node._kernel if step.on_numba else node._compute, data, indices, updates)
+        self._lease.reserve(patched.nbytes - reserved, "the rows that it changes")
+        return patched
+
+    def outputs(self) -> list[Any]:
+        plan = self._plan
+        in_place = {(key_of(step.node), step.patches) for step in plan.steps if step.patches}
+        keys = map(key_of, plan.graph.outputs)
         return [
-            self._values[key] if key in self._values else self._data(spec)
-            for key, spec in zip(keys, self._plan.inference.outputs, strict=True)
+            self._data(spec)
+            if key not in self._values
+            else self._values[key]
+            if (key, name) in in_place
+            else self._whole(key)
+            for key, name, spec in zip(keys, plan.into, plan.inference.outputs, strict=True)
         ]
+
+    def _read(self, key: Key, step: Step) -> Any:
+        """A gather can take its rows from a patched table as it is."""
+        gathers_from_it = isinstance(step.node, RowGather) and key not in step.reads[1:]
+        return self._values[key] if gathers_from_it else self._whole(key)
+
+    def _whole(self, key: Key) -> Any:
+        if isinstance(value := self._values[key], Patched):
+            self._lease.reserve(value.table.nbytes - value.nbytes, "the whole of an updated table")
+            self._values[key] = value.whole()
+        return self._values[key]
 
     def _spec(self, key: Key) -> Spec:
         value = self._values[key]
-        return Spec(value.dtype, value.shape) if isinstance(value, Picked) else Known(value)
+        return Known(value) if isinstance(value, np.ndarray) else Spec(value.dtype, value.shape)
 
     def _data(self, spec: Spec) -> Array:
         assert isinstance(spec, Known)

@@ -7,8 +7,9 @@ from typing import Any, overload
 
 from opwire_ops import catalog as ops
 from opwire_ops import dtypes
-from opwire_ops.calculus import differentiating, wide
+from opwire_ops.calculus import differentiating, identity, wide
 from opwire_ops.errors import DtypeMismatch, InvalidArgument, OpwireError, show, within
+from opwire_ops.fields import Data, DataList
 from opwire_ops.graph import Graph, output_keys
 from opwire_ops.inference import Inference
 from opwire_ops.op import STEM, Op
@@ -19,6 +20,17 @@ from opwire_ops.untyped import Untyped
 _AT_ONCE = 4  # parts of one gradient that are alive together; more of them go into a running float64 total
 
 
+class PendingGradients(Op):
+    """Stands for gradients that depend on a stored tensor of unknown dtype and rank, until `deferred` expands it."""
+
+    op_name = "grad"
+    _num_outputs = -1
+
+    wrt: DataList
+    y: Data
+    seed: Data
+
+
 @overload
 def grad(y: TensorLike, wrt: list[Any] | tuple[Any, ...], seed: TensorLike | None = None) -> list[Op]: ...
 @overload
@@ -26,7 +38,7 @@ def grad(y: TensorLike, wrt: TensorLike, seed: TensorLike | None = None) -> Op: 
 def grad(y: TensorLike, wrt: Any, seed: TensorLike | None = None) -> Op | list[Op]:
     """The gradient of `sum(y * seed)` with respect to each of `wrt`, as ops; zeros where `y` does not use one.
 
-    `wrt` lists ops, placeholders or arrays of the graph. `seed` has the shape of `y`, and is ones by default.
+    `wrt` lists ops, placeholders, stored tensors or arrays. `seed` has the shape of `y`, and is ones by default.
     """
     if not isinstance(wrt, list | tuple) or _is_data_of(y, wrt):
         return _gradients(y, [wrt], seed)[0]
@@ -39,7 +51,10 @@ def _is_data_of(y: TensorLike, wrt: Sequence[Any]) -> bool:
 
 
 def _gradients(y: TensorLike, wrt: Sequence[TensorLike], seed: TensorLike | None) -> list[Op]:
-    inference = Inference(Graph([y, *wrt, *([seed] if isinstance(seed, Tensor) else [])]))
+    graph = Graph([y, *wrt, *([seed] if isinstance(seed, Tensor) else [])])
+    if wrt and any(leaf.dtype is None for leaf in graph.stored.values()):
+        return list(map(identity, PendingGradients(wrt, y, ops.ZerosLike(y) + 1 if seed is None else seed)))
+    inference = Inference(graph)
     with within("grad"):
         _check(inference, y, wrt)
         pending: defaultdict[Key, list[Tensor]] = defaultdict(list)
@@ -132,4 +147,4 @@ def _total(pending: dict[Key, list[Tensor]], tensor: TensorLike, inference: Infe
 
 
 def _as_op(tensor: Tensor) -> Op:
-    return tensor if isinstance(tensor, Op) else ops.Reshape(tensor, ops.ShapeOf(tensor))
+    return tensor if isinstance(tensor, Op) else identity(tensor)

@@ -1,19 +1,21 @@
 """The nodes that some outputs depend on, in an order in which they can run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import count
 
 from opwire_ops.errors import InvalidArgument, show
+from opwire_ops.fields import Input
 from opwire_ops.op import Op
-from opwire_ops.tensors import Key, Output, Placeholder, TensorLike, key_of
+from opwire_ops.tensors import Key, Output, Placeholder, Stored, TensorLike, key_of
 
 
 class Graph:
     def __init__(self, outputs: Sequence[TensorLike]) -> None:
         self.outputs = list(outputs)
         self.nodes: list[Op] = []  # each after its inputs
-        self.leaves: dict[Key, TensorLike] = {}  # data and placeholders
+        self.leaves: dict[Key, TensorLike] = {}  # data, placeholders and stored tensors
+        self.stored: dict[str, Stored] = {}
         self._named: dict[str, Op | Placeholder] = {}
         self._walk()
 
@@ -29,6 +31,8 @@ class Graph:
                     self.leaves[key_of(source)] = source
                     if isinstance(source, Placeholder):
                         self._claim(source.name, source)
+                    elif isinstance(source, Stored):
+                        self.stored[source.name] = source
                 elif id(source) not in seen:
                     seen.add(id(source))
                     if source._name:
@@ -62,6 +66,26 @@ class Graph:
     def label(self, node: Op) -> str:
         """How an error names a node."""
         return node_label(self.names[key_of(node)], node.op_name)
+
+
+def substitute(
+    graph: Graph, replacements: Mapping[Key, TensorLike], expand: Callable[[Op], Iterable[TensorLike]] = iter
+) -> Graph:
+    """The graph with some leaves replaced. `expand` gives the outputs that stand for each node that is rebuilt."""
+    new = dict(replacements)
+
+    def current(tensor: TensorLike) -> TensorLike:
+        return new.get(key_of(tensor), tensor)
+
+    for node in graph.nodes:
+        if any(operand.key in new for operand in node._operands):
+            inputs = {
+                name: list(map(current, getattr(node, name))) if field.role.many else current(getattr(node, name))
+                for name, field in node._fields.items()
+                if isinstance(field.role, Input)
+            }
+            new.update(zip(output_keys(node), expand(node.replace(**inputs)), strict=True))
+    return Graph(list(map(current, graph.outputs)))
 
 
 def node_label(name: str, op_name: str) -> str:

@@ -6,12 +6,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from opwire_ops import dtypes
+from opwire_ops.dtypes import Array
 from opwire_ops.errors import DtypeMismatch, IndexOutOfRange, InvalidArgument, OpwireError, show, within
 from opwire_ops.fields import Input
 from opwire_ops.graph import Graph, output_keys
 from opwire_ops.op import Op, Operand
 from opwire_ops.spec import Known, Spec, agree
-from opwire_ops.tensors import Key, Placeholder, TensorLike, key_of, read_data
+from opwire_ops.tensors import Key, Placeholder, Stored, TensorLike, key_of, read_data
 from opwire_ops.untyped import Untyped, widest
 
 Feeds: TypeAlias = Mapping[str, Any] | Mapping[Placeholder, Any]
@@ -25,10 +26,12 @@ def infer(outputs: Sequence[TensorLike]) -> list[Spec]:
 class Inference:
     """A graph's specs. Those of its data are `Known`, and hold the data as each op takes it."""
 
-    def __init__(self, graph: Graph, feeds: Feeds | None = None) -> None:
+    def __init__(self, graph: Graph, feeds: Feeds | None = None, stored: Mapping[str, Array] | None = None) -> None:
         self.graph = graph
         self.placeholders = bind(graph, feeds)
         self._specs: dict[Key, Spec | Untyped] = dict(self.placeholders)
+        for name, leaf in graph.stored.items():
+            self._specs[key_of(leaf)] = _last_seen(leaf) if stored is None else Known(stored[name])
         self.operands: dict[Op, list[Spec]] = {}
         self.results: dict[Op, list[Spec]] = {}
         for node in graph.nodes:
@@ -76,6 +79,12 @@ def require_feeds(graph: Graph, bound: Mapping[Key, Spec]) -> None:
     for key, spec in bound.items():
         if not isinstance(spec, Known):
             raise InvalidArgument(f"{graph.leaves[key]!r} has no data: give it some in feeds")
+
+
+def _last_seen(stored: Stored) -> Spec:
+    if (spec := stored.spec) is None:
+        raise InvalidArgument(f"only its server knows the dtype and shape of {stored!r}: use client.infer")
+    return spec
 
 
 def _feed(placeholder: Placeholder, value: Any) -> Known:

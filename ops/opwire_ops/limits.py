@@ -4,3 +4,4 @@ MAX_RANK = 32
 MAX_INPUTS = 4096
 MAX_NODES = 10_000
 MAX_GRAPH_INPUTS = 65_536  # and as many outputs
+MAX_STORED = 1024  # tensors that one request reads or writes; each is an open file

@@ -211,7 +211,7 @@ class Op(Tensor):
     def replace(self, **fields: Any) -> Self:
         """A copy with other values for some fields."""
         copy = type(self)(**{name: getattr(self, name) for name in self._fields} | fields)
-        vars(copy).update(_name=self._name)
+        vars(copy).update(_name=self._name, _stem=self._stem)
         return copy
 
     @property

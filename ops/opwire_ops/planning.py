@@ -1,19 +1,22 @@
 """What a run will do: the nodes that it needs, the pairs that it fuses, and when each value can go."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec
 from typing import Literal, TypeAlias, get_args
 
 from opwire_ops.catalog.gather import RowGather
+from opwire_ops.catalog.scatter import TableScatter
 from opwire_ops.catalog.segment import SegmentReduction
+from opwire_ops.dtypes import Array
 from opwire_ops.errors import InvalidArgument, missing_extra, show
 from opwire_ops.graph import Graph, output_keys
 from opwire_ops.inference import Feeds, Inference, require_feeds
 from opwire_ops.op import Op
 from opwire_ops.spec import Spec, bytes_of, size_of
-from opwire_ops.tensors import Key, key_of
+from opwire_ops.tensors import Key, Stored, key_of
 
 Backend: TypeAlias = Literal["auto", "numpy", "numba"]
 
@@ -25,15 +28,30 @@ class Step:
     reads: list[Key | None]  # for each operand, the computed value that it needs; None if `specs` has it all
     on_numba: bool
     fused: bool = False  # a gather that only locates its rows, for the step that pools them
+    patches: str | None = None  # the stored tensor whose rows this scatter changes in place
     frees: list[Key] = field(default_factory=list)
 
 
 class Plan:
-    def __init__(self, graph: Graph, feeds: Feeds | None = None, backend: str = "auto") -> None:
+    """`stored` has the data of the graph's stored tensors, and `into` a name, or None, to store each output under."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        feeds: Feeds | None = None,
+        backend: str = "auto",
+        stored: Mapping[str, Array] | None = None,
+        into: Sequence[str | None] | None = None,
+    ) -> None:
+        if graph.stored and stored is None:
+            raise InvalidArgument(f"Stored({next(iter(graph.stored))!r}) is on a server: run this with a Client")
         self.graph = graph
-        self.inference = Inference(graph, feeds)
+        self.into = into or [None] * len(graph.outputs)
+        self.inference = Inference(graph, feeds, stored)
         require_feeds(graph, self.inference.placeholders)
         self.steps = self._needed_steps(uses_numba(backend))
+        if into:
+            self._mark_patches()
         self._fuse()
         self._schedule_frees()
 
@@ -60,15 +78,24 @@ class Plan:
                 steps.append(Step(node, specs, reads, numba and "numba" in node.schema["backends"]))
         return steps[::-1]
 
+    def _mark_patches(self) -> None:
+        written = set(zip(map(key_of, self.graph.outputs), self.into, strict=True))
+        for step in self.steps:
+            if isinstance(node := step.node, TableScatter) and isinstance(node.data, Stored):
+                step.patches = node.data.name if (key_of(node), node.data.name) in written else None
+
     def _fuse(self) -> None:
         gathers = {key_of(s.node): s for s in self.steps if s.on_numba and isinstance(s.node, RowGather)}
         if not gathers:
             return
         uses = Counter([key for step in self.steps for key in step.reads])
         uses.update(map(key_of, self.graph.outputs))
+        patched = {key_of(step.node) for step in self.steps if step.patches}
         for step in self.steps:
             if isinstance(step.node, SegmentReduction) and (rows := step.reads[0]) in gathers:
-                gathers[rows].fused = uses[rows] == 1 and _pays_to_fuse(gathers[rows], *step.specs[:2])
+                gather = gathers[rows]
+                possible = uses[rows] == 1 and gather.reads[0] not in patched
+                gather.fused = possible and _pays_to_fuse(gather, *step.specs[:2])
 
     def _schedule_frees(self) -> None:
         last_use: dict[Key, Step] = {}

@@ -1,7 +1,7 @@
 """What can stand as an op's input: data, or a `Tensor` that has none until its graph runs."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from opwire_ops import dtypes, registry, untyped
 from opwire_ops.dtypes import Array
 from opwire_ops.errors import DtypeMismatch, InvalidArgument, show
+from opwire_ops.names import check_stored_name
 from opwire_ops.spec import Shape, Spec
 from opwire_ops.untyped import Untyped
 
@@ -20,7 +21,7 @@ Key: TypeAlias = tuple[int | str, int]
 
 
 class Tensor:
-    """A value in a graph: an op, one of an op's outputs, or a placeholder. Arithmetic on it builds ops."""
+    """A value in a graph: an op, an op's output, a placeholder or a stored tensor. Arithmetic on it builds ops."""
 
     __array_ufunc__ = None  # NumPy then leaves `array * tensor` to `__rmul__`
 
@@ -87,6 +88,33 @@ class Placeholder(Tensor):
         return f"Placeholder({self.name!r}, {self.dtype!r}, {self.shape})"
 
 
+@dataclass(frozen=True, init=False, repr=False)
+class Stored(Tensor):
+    """A tensor that a server keeps under `name`, as it is when a request runs.
+
+    `dtype` and `shape` tell what it was when last seen. They serve `infer` and `grad` here, and are never sent.
+    """
+
+    name: str
+    dtype: str | None = field(compare=False)
+    shape: Shape | None = field(compare=False)
+
+    def __init__(
+        self, name: str, dtype: DTypeLike | None = None, shape: Iterable[SupportsIndex | None] | None = None
+    ) -> None:
+        if (dtype is None) != (shape is None):
+            raise InvalidArgument("give a stored tensor both its dtype and its shape, or neither")
+        spec = None if dtype is None or shape is None else Spec(dtype, shape)
+        vars(self).update(name=check_stored_name(name), dtype=spec and spec.dtype, shape=spec and spec.shape)
+
+    @property
+    def spec(self) -> Spec | None:
+        return None if self.dtype is None or self.shape is None else Spec(self.dtype, self.shape)
+
+    def __repr__(self) -> str:
+        return f"Stored({self.name!r}, {self.dtype!r}, {self.shape})" if self.dtype else f"Stored({self.name!r})"
+
+
 @dataclass(frozen=True, repr=False)
 class Output(Tensor):
     """`op[index]`: one output of an op that has several."""
@@ -99,9 +127,11 @@ class Output(Tensor):
 
 
 def key_of(tensor: object) -> Key:
-    """What makes two mentions the same value: a placeholder's name, or else the object's identity."""
+    """What makes two mentions one value: the name of a placeholder or a stored tensor, or else the object's identity."""
     if isinstance(tensor, Output):
         return id(tensor.op), tensor.index
+    if isinstance(tensor, Stored):
+        return tensor.name, -1
     return (tensor.name if isinstance(tensor, Placeholder) else id(tensor)), 0
 
 
@@ -115,6 +145,8 @@ def read_data(value: Any) -> Array | Untyped:
     """Data as a user gave it. An array is not copied, so it may have any strides and byte order."""
     if isinstance(value, Untyped):
         return value
+    if isinstance(value, Tensor):
+        raise InvalidArgument(f"expected data, got {show(value)}, which has none until it is run")
     if isinstance(value, list | tuple | range | int | float) and not isinstance(value, np.generic):
         return untyped.from_python(value)
     try:

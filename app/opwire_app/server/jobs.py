@@ -1,6 +1,7 @@
 """One request's way from its body to its reply: decode, build ops, infer, execute, encode."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import msgspec
 
 from opwire_ops import dtypes
+from opwire_ops.deadline import Deadline
 from opwire_ops.errors import within
 from opwire_ops.execution import execute
 from opwire_ops.inference import Inference
@@ -55,7 +57,7 @@ class Job:
         if isinstance(plan, Inference):
             inferred = {"shapes": [x.shape for x in plan.outputs], "dtypes": [x.dtype for x in plan.outputs]}
             return [ENCODERS[self.reply_type](inferred | names)]
-        outputs = execute(plan, self._lease, self.deadline)
+        outputs = execute(plan, self._lease, Deadline(self.deadline - time.monotonic()))
         rest = {
             "shapes": [output.shape for output in outputs],
             "dtypes": [dtypes.name_of(output.dtype) for output in outputs],

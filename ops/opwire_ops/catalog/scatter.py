@@ -1,5 +1,6 @@
 """Scatters: ops that combine updates into the rows of a table. `updates` has the matching gather's shape."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from opwire_ops.catalog.gather import shape_along, shape_at_tuples
 from opwire_ops.dtypes import Array
 from opwire_ops.fields import BArg, Data, Dims, Float, Index, Number
 from opwire_ops.op import Example, Gradients, Op
+from opwire_ops.patches import Patched
 from opwire_ops.reductions import MAX, MIN, PROD, SUM, Fold, Reduction, combine
 from opwire_ops.spec import Shape, Spec, agree, shape_in, text
 from opwire_ops.tensors import Tensor, TensorLike
@@ -61,7 +63,7 @@ class ScatterNd(Op, name="scatter_nd", tensorflow=["ScatterNd"]):
         return {"updates": ops.GatherNd(seed, self.indices)}
 
 
-class _Scatter(Op):
+class TableScatter(Op):
     data: Number
     indices: Index
     updates: Number
@@ -92,6 +94,17 @@ class _Scatter(Op):
 
         return [combine(self._reduction, self._locate(data, indices), updates, start=data)]
 
+    def _patch(self, compute: Callable[..., list[Array]], data: Array, indices: Array, updates: Array) -> Patched:
+        """The result as changes to `data`: this same op, on a table of only the rows that it touches."""
+        at = self._locate(data, indices)
+        if not updates.size:
+            at.check()
+            return Patched(data, np.empty(0, np.int64), np.empty((0, 1), data.dtype))
+        rows, places = np.unique(at.rows(), return_inverse=True)
+        touched = data.reshape(at.height, at.width)[rows]
+        (values,) = compute(touched, places[:, None] if self._tuples else places, updates.reshape(at.count, at.width))
+        return Patched(data, rows, values)
+
     def _gather(self, table: TensorLike) -> Tensor:
         """What `table` holds where each update lands."""
         return ops.GatherNd(table, self.indices) if self._tuples else ops.Gather(table, self.indices)
@@ -100,21 +113,21 @@ class _Scatter(Op):
         return type(self)(data, self.indices, updates)
 
 
-class _Add(_Scatter):
+class _Add(TableScatter):
     _reduction = SUM
 
     def _vjp(self, seed: Tensor) -> Gradients:
         return {"data": seed, "updates": self._gather(seed)}
 
 
-class _Subtract(_Scatter):
+class _Subtract(TableScatter):
     _reduction = Reduction(Fold.SUBTRACT)
 
     def _vjp(self, seed: Tensor) -> Gradients:
         return {"data": seed, "updates": -self._gather(seed)}
 
 
-class _Multiply(_Scatter):
+class _Multiply(TableScatter):
     _reduction = PROD
 
     def _vjp(self, seed: Tensor) -> Gradients:
@@ -125,7 +138,7 @@ class _Multiply(_Scatter):
         return {"data": self._again(seed, self.updates), "updates": ops.Cast(others[0], spec_of(self).dtype)}
 
 
-class _Extreme(_Scatter):
+class _Extreme(TableScatter):
     def _vjp(self, seed: Tensor) -> Gradients:
         data_wins, update_wins = attains(self.data, self), attains(self.updates, self._gather(self))
         add = ScatterNdAdd if self._tuples else ScatterAdd
@@ -136,7 +149,7 @@ class _Extreme(_Scatter):
         }
 
 
-class _Replace(_Scatter):
+class _Replace(TableScatter):
     data: Data
     updates: Data
 
@@ -233,7 +246,7 @@ class ScatterMul(_Multiply, name="scatter_mul", tensorflow=["ScatterMul"]):
     examples = _at_rows([[5, 7], [64, 0]])
 
 
-class ScatterDiv(_Scatter, name="scatter_div", tensorflow=["ScatterDiv"]):
+class ScatterDiv(TableScatter, name="scatter_div", tensorflow=["ScatterDiv"]):
     """`data` with its rows at `indices` divided by `updates`. Floats only."""
 
     data: Float

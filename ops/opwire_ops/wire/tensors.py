@@ -11,6 +11,7 @@ from opwire_ops.dtypes import Array
 from opwire_ops.errors import DtypeMismatch, InvalidArgument, ShapeMismatch, show, within
 from opwire_ops.limits import MAX_RANK
 from opwire_ops.spec import Shape, Spec, concrete, parse_shape, text
+from opwire_ops.tensors import Stored
 from opwire_ops.untyped import Untyped
 from opwire_ops.wire.msgpack_values import MsgpackValue
 from opwire_ops.wire.values import Value, known_fields
@@ -18,15 +19,19 @@ from opwire_ops.wire.values import Value, known_fields
 _NUMPY_TYPE = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
 
 
-def read_tensor(value: Value) -> Array | Untyped | Spec:
-    """A typed tensor, an untyped one, or the spec of one that has no `data`."""
+def read_tensor(value: Value) -> Array | Untyped | Stored | Spec:
+    """A typed tensor, an untyped one, a stored one, or the spec of one that has no `data`."""
     if value.kind == "binary data":
         raise InvalidArgument("bare binary data has no dtype or shape: send it as the data of a tensor object")
     if value.kind != "an object":
         return value.numbers()
     if "nd" in (entries := value.entries()):
         return _read_msgpack_numpy(known_fields(entries, ("nd", "type", "kind", "shape", "data"), "type", "data"))
-    fields = known_fields(entries, ("dtype", "shape", "data"), "dtype")
+    if "ref" in entries and not entries["ref"].is_null:
+        if others := [name for name, other in entries.items() if name != "ref" and not other.is_null]:
+            raise InvalidArgument(f"a stored tensor is given by 'ref' alone, without {show(others[0])}")
+        return Stored(entries["ref"].scalar())
+    fields = known_fields(entries, ("dtype", "shape", "data", "ref"), "dtype")
     dtype = dtypes.parse(fields["dtype"].scalar())
     shape = _read_shape(fields["shape"]) if "shape" in fields else None
     if (data := fields.get("data")) is not None and data.kind != "binary data":

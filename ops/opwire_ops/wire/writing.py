@@ -1,5 +1,7 @@
 """Writing bodies that hold tensors. A body is a list of pieces, so that large arrays go out from where they are."""
 
+import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -11,12 +13,13 @@ from opwire_ops import dtypes
 from opwire_ops.dtypes import Array
 from opwire_ops.errors import TooLarge
 from opwire_ops.spec import Spec
+from opwire_ops.tensors import Stored
 from opwire_ops.untyped import Untyped
 
 MSGPACK, JSON = "application/msgpack", "application/json"
 
 Piece: TypeAlias = bytes | memoryview
-Payload: TypeAlias = Array | Untyped | Spec
+Payload: TypeAlias = Array | Untyped | Spec | Stored
 
 _SMALL = 1 << 15  # bytes that are cheaper to copy than to send apart
 _BLOCK = 1 << 14  # numbers that are Python objects at one time
@@ -64,10 +67,8 @@ class _MsgpackWriter:
 
     def add_tensor(self, tensor: Payload) -> None:
         pack = self.packer.pack
-        if isinstance(tensor, Untyped):
-            self.add(pack(tensor.values.tolist()))
-        elif isinstance(tensor, Spec):
-            self.add(pack({"dtype": tensor.dtype, "shape": tensor.shape}))
+        if not isinstance(tensor, np.ndarray):
+            self.add(pack(_plain(tensor)))
         else:
             if tensor.nbytes >= 2**32:
                 raise TooLarge(f"a tensor of {tensor.nbytes} bytes is over msgpack's fixed limit of 4 GiB")
@@ -89,15 +90,38 @@ _KEYS = (
 _KEYS_SIZE = 1 + sum(len(shortest) for shortest, _ in _KEYS)
 
 
-def to_json(key: str, tensors: Sequence[Array], rest: Mapping[str, Any]) -> list[Piece]:
+def msgpack_tensor(array: Array) -> list[Piece]:
+    """A body that is one tensor."""
+    writer = _MsgpackWriter()
+    writer.add_tensor(array)
+    return writer.flush()
+
+
+def _plain(tensor: Untyped | Spec | Stored) -> Any:
+    if isinstance(tensor, Untyped):
+        return tensor.values.tolist()
+    return {"ref": tensor.name} if isinstance(tensor, Stored) else {"dtype": tensor.dtype, "shape": tensor.shape}
+
+
+def to_json(key: str, tensors: Sequence[Payload] | Mapping[str, Payload], rest: Mapping[str, Any]) -> list[Piece]:
     """As `to_msgpack`, in strict JSON."""
-    text = bytearray(b"{" + msgspec.json.encode(key) + b":[")
-    for position, tensor in enumerate(tensors):
-        text += b"," if position else b""
-        for part in json_tensor(tensor):
+    encode = msgspec.json.encode
+    if isinstance(tensors, Mapping):
+        brackets, entries = b"{}", [(encode(name) + b":", tensor) for name, tensor in tensors.items()]
+    else:
+        brackets, entries = b"[]", [(b"", tensor) for tensor in tensors]
+    text = bytearray(b"{" + encode(key) + b":" + brackets[:1])
+    for position, (label, tensor) in enumerate(entries):
+        text += (b"," if position else b"") + label
+        for part in json_tensor(tensor) if isinstance(tensor, np.ndarray) else [_strict_json(_plain(tensor))]:
             text += part
-    text += b"]," + msgspec.json.encode(rest)[1:]
+    text += brackets[1:] + b"," + encode(rest)[1:]
     return [memoryview(text)]
+
+
+def _strict_json(plain: Any) -> bytes:
+    text = json.dumps(plain, separators=(",", ":")).encode()
+    return text if isinstance(plain, dict) else re.sub(rb"NaN|-?Infinity", rb'"\g<0>"', text)
 
 
 def json_bound(array: Array) -> int:

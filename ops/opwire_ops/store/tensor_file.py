@@ -1,0 +1,85 @@
+"""Safetensors files: 8 bytes of length, a JSON header of that length, and then the tensors' bytes."""
+
+import math
+import mmap
+import os
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import msgspec
+import numpy as np
+
+from opwire_ops import dtypes
+from opwire_ops.dtypes import Array
+from opwire_ops.errors import DtypeMismatch, InvalidArgument, show, within
+from opwire_ops.spec import Spec, concrete, parse_shape
+from opwire_ops.store import FORMAT
+
+_CODES = {name: name[0].upper() + str(8 * dtypes.NUMPY[name].itemsize) for name in dtypes.NUMBERS}
+_CODES |= {"bool": "BOOL", "bfloat16": "BF16"}
+_DTYPES = {code: name for name, code in _CODES.items()}
+_METADATA, _STAMP = "__metadata__", "opwire_format"
+_LONGEST_HEADER = 100_000_000  # the format's own limit
+_ALIGNMENT = 64  # a cache line, so that rows straddle as few as they can
+
+
+class _Described(msgspec.Struct):
+    dtype: str
+    shape: list[int]
+    data_offsets: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A tensor in a file. Its `dtype` is the file's own code, such as F8_E4M3, if it is not one of ours."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    offset: int  # from the start of the file
+
+    def view(self, contents: mmap.mmap) -> Array:
+        if self.dtype not in dtypes.NUMPY:
+            raise DtypeMismatch(f"dtype {show(self.dtype)} is not one of {', '.join(dtypes.ALL)}")
+        return np.ndarray(self.shape, dtypes.NUMPY[self.dtype], contents, self.offset)
+
+
+def header(name: str, spec: Spec) -> bytes:
+    """What comes before the data, in a file that holds one tensor."""
+    shape = concrete(spec.shape)
+    described = _Described(_CODES[spec.dtype], list(shape), (0, _size(spec.dtype, shape)))
+    text = msgspec.json.encode({_METADATA: {_STAMP: str(FORMAT)}, name: described})
+    text += b" " * (-(8 + len(text)) % _ALIGNMENT)
+    return len(text).to_bytes(8, "little") + text
+
+
+def read_entries(file: BinaryIO) -> dict[str, Entry]:
+    """The file's tensors by key, each checked to lie within it."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    length = int.from_bytes(file.read(8), "little")
+    if length > min(size - 8, _LONGEST_HEADER):
+        raise InvalidArgument("it is not a safetensors file, or it is cut short")
+    try:
+        fields = msgspec.json.decode(file.read(length), type=dict[str, msgspec.Raw])
+        metadata = msgspec.json.decode(fields.pop(_METADATA, b"null"), type=dict[str, str] | None) or {}
+        described = {key: msgspec.json.decode(raw, type=_Described) for key, raw in fields.items()}
+    except (ValueError, RecursionError) as error:
+        raise InvalidArgument(f"its header is not that of a safetensors file: {error}") from None
+    if (version := metadata.get(_STAMP, str(FORMAT))) != str(FORMAT):
+        raise InvalidArgument(f"it has format {show(version)}, which needs a later opwire")
+    return {key: _entry(key, each, 8 + length, size) for key, each in described.items()}
+
+
+def _entry(key: str, described: _Described, start: int, size: int) -> Entry:
+    with within(show(key)):
+        dtype, shape = _DTYPES.get(described.dtype), concrete(parse_shape(described.shape))
+        first, end = described.data_offsets
+        if not 0 <= first <= end <= size - start:
+            raise InvalidArgument(f"the file has {size} bytes, but its header needs {start + end}")
+        if dtype and end - first != _size(dtype, shape):
+            raise InvalidArgument(f"its {end - first} bytes do not fill its shape")
+    return Entry(dtype or described.dtype, shape, start + first)
+
+
+def _size(dtype: str, shape: tuple[int, ...]) -> int:
+    return math.prod(shape) * dtypes.NUMPY[dtype].itemsize
