@@ -1,83 +1,188 @@
 """What the clients send and how they read the answer, with no I/O: each method of theirs is a `Call`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import partial
+from typing import Any, Generic, TypeAlias, TypeVar
 
-import msgspec
-import numpy as np
-
-from opwire._graphs import write_graph
-from opwire_ops import dtypes
+from opwire import _replies
+from opwire._bodies import NPY, Body, msgpack_body, tensor_body
+from opwire._graphs import write_feeds, write_graph, write_saved_graph, write_specs
+from opwire._replies import Entry
+from opwire_ops import deferred
 from opwire_ops.dtypes import Array
+from opwire_ops.errors import InvalidArgument, show, within
+from opwire_ops.graph import Graph
 from opwire_ops.inference import Feeds
+from opwire_ops.names import check_stored_name
+from opwire_ops.op import Op
 from opwire_ops.planning import check_backend
 from opwire_ops.results import Wanted, deliver, destinations, graph_of
 from opwire_ops.spec import Spec
-from opwire_ops.wire.tensors import from_bytes
-from opwire_ops.wire.writing import Piece
+from opwire_ops.tensors import Stored, Tensor, check_name, read_data
+from opwire_ops.untyped import Untyped
+from opwire_ops.wire.writing import MSGPACK
 
 T = TypeVar("T")
 
+Name: TypeAlias = str | Stored
+Into: TypeAlias = Name | Sequence[Name | None] | None
+NamedInto: TypeAlias = Into | Mapping[str, Name | None]
 
-@dataclass(frozen=True)
+
+class Writes(Enum):
+    NO = "no"
+    MAYBE = "maybe"  # only the server knows what a saved graph does
+    YES = "yes"
+
+
+@dataclass
 class Call(Generic[T]):
+    """`read` turns the reply into the result, or into the call that is to follow."""
+
     method: str
     path: str
-    body: list[Piece]
-    read: Callable[[memoryview], T]
+    read: Callable[[memoryview], "T | Call[T]"]
+    body: Body = field(default_factory=lambda: msgpack_body([]))
+    writes: Writes = Writes.NO
+    accept: str = MSGPACK
+    success: int = 200
+    streams: bool = False  # it may take any time, as long as bytes keep moving
 
 
-class _Tensor(msgspec.Struct):
-    dtype: str
-    shape: tuple[int, ...]
-    data: memoryview
+_NOTHING: Call[Any] = Call("GET", "/health/live", lambda _: [])  # a server refuses a graph with no outputs
 
 
-class _Result(msgspec.Struct):
-    outputs: list[_Tensor]
-
-
-class _Inferred(msgspec.Struct):
-    dtypes: list[str]
-    shapes: list[list[int | None]]
-
-
-class _Catalogue(msgspec.Struct):
-    ops: list[dict[str, Any]]
-
-
-_decode_result = msgspec.msgpack.Decoder(_Result).decode
-_NOTHING: Call[Any] = Call("GET", "/health/live", [], lambda _: [])  # a server refuses a graph with no outputs
-
-
-def run(ops: Wanted, feeds: Feeds | None, out: Any, backend: str) -> Call[Any]:
+def run(ops: Wanted, feeds: Feeds | None, out: Any, into: Into, backend: str) -> Call[Any]:
     graph = graph_of(ops)
-    targets = destinations(out, len(graph.outputs))
+    targets, rest = destinations(out, len(graph.outputs)), _options(into, backend, len(graph.outputs))
+    if isinstance(into, Mapping):
+        raise InvalidArgument("into is a name, or a list with a name or None for each output; got a mapping")
+    names = rest.get("into", ())
+    if any(name and target is not None for name, target in zip(names, targets, strict=False)):
+        raise InvalidArgument("an output goes either to out or to into, but not to both")
     if not graph.outputs:
         return _NOTHING
 
     def read(body: memoryview) -> Any:
-        return deliver(ops, list(map(_array, _decode_result(body).outputs)), targets)
+        return deliver(ops, _replies.outputs(body)[1], targets)
 
-    return Call("POST", "/graph", write_graph(graph, feeds, values=True, backend=check_backend(backend)), read)
+    def send(graph: Graph) -> Call[Any]:
+        body = msgpack_body(write_graph(graph, feeds, rest))
+        return Call("POST", "/graph", read, body, Writes.YES if any(names) else Writes.NO)
 
-
-def _array(tensor: _Tensor) -> Array:
-    array = from_bytes(tensor.data, dtypes.NUMPY[dtypes.parse(tensor.dtype)], tensor.shape)
-    return array if array.flags.writeable and array.flags.aligned else np.array(array)
+    return _resolved(graph, send)
 
 
 def infer(ops: Wanted, feeds: Feeds | None) -> Call[list[Spec]]:
-    if not (graph := graph_of(ops)).outputs:
-        return _NOTHING
-
-    def read(body: memoryview) -> list[Spec]:
-        inferred = msgspec.msgpack.decode(body, type=_Inferred)
-        return list(map(Spec, inferred.dtypes, inferred.shapes))
-
-    return Call("POST", "/infer", write_graph(graph, feeds, values=False), read)
+    graph = graph_of(ops)
+    return _resolved(graph, lambda graph: _infer(graph, feeds, _replies.specs)) if graph.outputs else _NOTHING
 
 
-def ops() -> Call[list[dict[str, Any]]]:
-    return Call("GET", "/ops", [], lambda body: msgspec.msgpack.decode(body, type=_Catalogue).ops)
+def _infer(graph: Graph, feeds: Feeds | None, read: Callable[[memoryview], T | Call[T]]) -> Call[T]:
+    return Call("POST", "/infer", read, msgpack_body(write_specs(graph, feeds)))
+
+
+def _resolved(graph: Graph, then: Callable[[Graph], Call[T]], *, any_size: bool = False) -> Call[T]:
+    """`then(graph)`, after asking for the specs of any stored tensors that its gradients are waiting for."""
+    if not (tensors := deferred.unresolved(graph)):
+        return then(graph)
+
+    def read(body: memoryview) -> Call[T]:
+        specs = [Spec(x.dtype, [None] * len(x.shape)) if any_size else x for x in _replies.specs(body)]
+        return then(deferred.resolve(graph, {x.name: spec for x, spec in zip(tensors, specs, strict=True)}))
+
+    return _infer(Graph(tensors), None, read)
+
+
+def ops() -> Call[list[Entry]]:
+    return Call("GET", "/ops", partial(_replies.listing, "ops"))
+
+
+def put(name: Name, data: Any) -> Call[Stored]:
+    path = _tensor_path(name)
+    with within("put"):
+        array = read_data(data)
+        body = tensor_body(array.typed(array.written or "float64") if isinstance(array, Untyped) else array)
+    return Call("PUT", path, _replies.stored, body, Writes.YES, streams=True)
+
+
+def get(name: Name, accept: str = f"{NPY}, {MSGPACK};q=0.5") -> Call[Array]:
+    return Call("GET", _tensor_path(name), _replies.tensor, accept=accept, streams=True)
+
+
+def delete(name: Name) -> Call[None]:
+    return Call("DELETE", _tensor_path(name), _replies.nothing, writes=Writes.YES, success=204)
+
+
+def tensors() -> Call[list[Entry]]:
+    return Call("GET", "/tensors", partial(_replies.listing, "tensors"))
+
+
+def backup() -> Call[memoryview]:
+    return Call("GET", "/backup", lambda archive: archive, accept="application/x-tar", streams=True)
+
+
+def put_graph(name: str, outputs: Mapping[str, Tensor], into: NamedInto) -> Call[Entry]:
+    path = _graph_path(name)
+    if not isinstance(outputs, Mapping) or not outputs:
+        raise InvalidArgument(f"a saved graph maps one or more output names to ops, got {show(outputs)}")
+    for output, tensor in outputs.items():
+        with within(f"output {show(check_name(output))}"):
+            if not isinstance(tensor, Tensor):
+                raise InvalidArgument(f"expected an op, got {show(tensor)}")
+            if isinstance(tensor, Op) and tensor._output_count > 1:
+                raise InvalidArgument(f"{tensor.op_name} has {tensor._output_count} outputs: pick one with op[i]")
+    rest = _options(into, "auto", len(outputs))
+
+    def send(graph: Graph) -> Call[Entry]:
+        body = msgpack_body(write_saved_graph(dict(zip(outputs, graph.outputs, strict=True)), rest))
+        return Call("PUT", path, _replies.entry, body, Writes.YES)
+
+    return _resolved(Graph(list(outputs.values())), send, any_size=True)  # it must outlive a table's growth
+
+
+def run_graph(name: str, feeds: Feeds | None, into: NamedInto, backend: str) -> Call[dict[str, Any]]:
+    def read(body: memoryview) -> dict[str, Any]:
+        return dict(zip(*_replies.outputs(body), strict=True))
+
+    body = msgpack_body(write_feeds(feeds, _options(into, backend)))
+    return Call("POST", f"{_graph_path(name)}/run", read, body, Writes.MAYBE)
+
+
+def graphs() -> Call[list[Entry]]:
+    return Call("GET", "/graphs", partial(_replies.listing, "graphs"))
+
+
+def delete_graph(name: str) -> Call[None]:
+    return Call("DELETE", _graph_path(name), _replies.nothing, writes=Writes.YES, success=204)
+
+
+def _options(into: NamedInto, backend: str, count: int | None = None) -> dict[str, Any]:
+    """The `backend` and `into` of a body with `count` outputs. What has its default is left out."""
+    options: dict[str, Any] = {} if check_backend(backend) == "auto" else {"backend": backend}
+    if isinstance(into, Mapping):
+        options["into"] = {check_name(output): _target(name) for output, name in into.items()}
+    elif into is not None:
+        options["into"] = names = list(map(_target, into if isinstance(into, list | tuple) else [into]))
+        if count not in (None, len(names)):
+            raise InvalidArgument(f"into has {len(names)} name(s), expected one for each of {count} output(s)")
+    return options
+
+
+def _target(name: Any) -> str | None:
+    with within("into"):
+        return None if name is None else _stored_name(name)
+
+
+def _stored_name(name: Name) -> str:
+    return check_stored_name(name.name if isinstance(name, Stored) else name)
+
+
+def _tensor_path(name: Name) -> str:
+    return f"/tensors/{_stored_name(name)}"
+
+
+def _graph_path(name: str) -> str:
+    return f"/graphs/{check_stored_name(name)}"

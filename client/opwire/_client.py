@@ -2,27 +2,34 @@
 
 import asyncio
 import time
+from collections.abc import Callable, Mapping
 from contextlib import aclosing, closing
 from typing import Any, Self, TypeVar
 
 import httpx
 
 from opwire import _calls
-from opwire._exchange import Endpoint, Exchange
+from opwire._calls import Call, Into, Name, NamedInto
+from opwire._endpoint import Endpoint, Verify
+from opwire._exchange import Exchange
+from opwire._transport import aread_body, async_transport, read_body, sync_transport
+from opwire_ops.dtypes import Array
 from opwire_ops.errors import OpwireError
 from opwire_ops.inference import Feeds
 from opwire_ops.planning import Backend, check_backend
 from opwire_ops.results import Wanted
 from opwire_ops.spec import Spec
+from opwire_ops.tensors import Stored, Tensor
 
 T = TypeVar("T")
 
 
 class Client:
-    """Runs ops on a server. It keeps its connections open, and is safe to share between threads.
+    """Runs ops on a server. It keeps its connections open, and is safe to share between threads and across a fork.
 
     `url` and `token` default to $OPWIRE_URL and $OPWIRE_TOKEN. `timeout` is the seconds that one call may take,
-    retries included. `transport` replaces httpx's own, for tests, TLS settings or a Unix socket.
+    retries included; `put` and `get` may take longer while bytes keep moving. `verify` says whom to trust for an
+    https URL: a CA file, an `SSLContext`, or a bool. `transport` is any of httpx's, for tests or a Unix socket.
     """
 
     def __init__(
@@ -32,15 +39,28 @@ class Client:
         token: str | None = None,
         timeout: float | None = 120.0,
         backend: Backend = "auto",
+        verify: Verify = True,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
-        self._endpoint = Endpoint(url, token, timeout)
+        self._endpoint = Endpoint(url, token, timeout, verify)
         self._backend = check_backend(backend)
-        self._http = httpx.Client(transport=transport)
+        self._transport = transport or sync_transport(self._endpoint)
 
-    def run(self, ops: Wanted, *, feeds: Feeds | None = None, out: Any = None, backend: Backend | None = None) -> Any:
-        """As `opwire.run`, in one request. An input that several ops share is sent once."""
-        return self._send(_calls.run(ops, feeds, out, backend or self._backend))
+    def run(
+        self,
+        ops: Wanted,
+        *,
+        feeds: Feeds | None = None,
+        out: Any = None,
+        into: Into = None,
+        backend: Backend | None = None,
+    ) -> Any:
+        """As `opwire.run`, in one request. An input that several ops share is sent once.
+
+        `into` is a stored tensor's name, or a list with a name or None for each output. Those outputs stay on the
+        server, all written or none, and each comes back as a `Stored`.
+        """
+        return self._send(_calls.run(ops, feeds, out, into, backend or self._backend))
 
     def infer(self, ops: Wanted, *, feeds: Feeds | None = None) -> list[Spec]:
         """The dtype and shape of every output. Nothing is computed, and only data that sets a shape is sent."""
@@ -50,8 +70,45 @@ class Client:
         """The schema of each op that the server has."""
         return self._send(_calls.ops())
 
+    def put(self, name: Name, data: Any) -> Stored:
+        """Stores a tensor, in place of any of that name. It is streamed, so it may be a memory map of any size."""
+        return self._send(_calls.put(name, data))
+
+    def get(self, name: Name) -> Array:
+        """A copy of a stored tensor."""
+        return self._send(_calls.get(name))
+
+    def delete(self, name: Name) -> None:
+        """Removes a stored tensor."""
+        self._send(_calls.delete(name))
+
+    def tensors(self) -> list[dict[str, Any]]:
+        """Each stored tensor's `name`, `dtype`, `shape` and `bytes`, or its `name` and `error` if it is damaged."""
+        return self._send(_calls.tensors())
+
+    def put_graph(self, name: str, outputs: Mapping[str, Tensor], *, into: NamedInto = None) -> dict[str, Any]:
+        """Saves a graph whose inputs are its placeholders, and returns its entry in `graphs()`.
+
+        With `into`, as for `run_graph`, every run stores those outputs.
+        """
+        return self._send(_calls.put_graph(name, outputs, into))
+
+    def run_graph(
+        self, name: str, feeds: Feeds | None = None, *, into: NamedInto = None, backend: Backend | None = None
+    ) -> dict[str, Any]:
+        """A saved graph's outputs by name. `into` is as for `run`, or maps outputs' names to stored tensors'."""
+        return self._send(_calls.run_graph(name, feeds, into, backend or self._backend))
+
+    def graphs(self) -> list[dict[str, Any]]:
+        """Each saved graph's `name`, `inputs` and `outputs`, or its `name` and `error` if it is damaged."""
+        return self._send(_calls.graphs())
+
+    def delete_graph(self, name: str) -> None:
+        """Removes a saved graph."""
+        self._send(_calls.delete_graph(name))
+
     def close(self) -> None:
-        self._http.close()
+        self._transport.close()
 
     def __enter__(self) -> Self:
         return self
@@ -59,14 +116,25 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _send(self, call: _calls.Call[T]) -> T:
+    def _send(self, call: Call[T]) -> T:
+        step: T | Call[T] = call
+        while isinstance(step, Call):
+            step = self._exchange(step, None)
+        return step
+
+    def _download(self, call: Call[Any], save: Callable[[httpx.Response], None]) -> None:
+        """For the commands: `save` takes a successful reply as it comes, and anew if the connection drops."""
+        self._exchange(call, save)
+
+    def _exchange(self, call: Call[T], read: Callable[[httpx.Response], T] | None) -> T | Call[T]:
         exchange = Exchange(self._endpoint, call)
         while True:
             try:
-                with closing(self._http.send(exchange.request(), stream=True)) as response:
-                    for chunk in response.iter_bytes():
-                        exchange.receive(chunk)
-                return exchange.result(response)
+                with closing(self._transport.handle_request(exchange.request())) as response:
+                    if read and response.status_code == call.success:
+                        return read(response)
+                    body = read_body(response, exchange.check_time)
+                return exchange.result(response, body)
             except (OpwireError, httpx.RequestError) as error:
                 time.sleep(exchange.pause_after(error))
 
@@ -81,17 +149,24 @@ class AsyncClient:
         token: str | None = None,
         timeout: float | None = 120.0,
         backend: Backend = "auto",
+        verify: Verify = True,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        self._endpoint = Endpoint(url, token, timeout)
+        self._endpoint = Endpoint(url, token, timeout, verify)
         self._backend = check_backend(backend)
-        self._http = httpx.AsyncClient(transport=transport)
+        self._transport = transport or async_transport(self._endpoint)
 
     async def run(
-        self, ops: Wanted, *, feeds: Feeds | None = None, out: Any = None, backend: Backend | None = None
+        self,
+        ops: Wanted,
+        *,
+        feeds: Feeds | None = None,
+        out: Any = None,
+        into: Into = None,
+        backend: Backend | None = None,
     ) -> Any:
         """See `Client.run`."""
-        return await self._send(_calls.run(ops, feeds, out, backend or self._backend))
+        return await self._send(_calls.run(ops, feeds, out, into, backend or self._backend))
 
     async def infer(self, ops: Wanted, *, feeds: Feeds | None = None) -> list[Spec]:
         """See `Client.infer`."""
@@ -101,8 +176,42 @@ class AsyncClient:
         """See `Client.ops`."""
         return await self._send(_calls.ops())
 
+    async def put(self, name: Name, data: Any) -> Stored:
+        """See `Client.put`."""
+        return await self._send(_calls.put(name, data))
+
+    async def get(self, name: Name) -> Array:
+        """See `Client.get`."""
+        return await self._send(_calls.get(name))
+
+    async def delete(self, name: Name) -> None:
+        """See `Client.delete`."""
+        await self._send(_calls.delete(name))
+
+    async def tensors(self) -> list[dict[str, Any]]:
+        """See `Client.tensors`."""
+        return await self._send(_calls.tensors())
+
+    async def put_graph(self, name: str, outputs: Mapping[str, Tensor], *, into: NamedInto = None) -> dict[str, Any]:
+        """See `Client.put_graph`."""
+        return await self._send(_calls.put_graph(name, outputs, into))
+
+    async def run_graph(
+        self, name: str, feeds: Feeds | None = None, *, into: NamedInto = None, backend: Backend | None = None
+    ) -> dict[str, Any]:
+        """See `Client.run_graph`."""
+        return await self._send(_calls.run_graph(name, feeds, into, backend or self._backend))
+
+    async def graphs(self) -> list[dict[str, Any]]:
+        """See `Client.graphs`."""
+        return await self._send(_calls.graphs())
+
+    async def delete_graph(self, name: str) -> None:
+        """See `Client.delete_graph`."""
+        await self._send(_calls.delete_graph(name))
+
     async def aclose(self) -> None:
-        await self._http.aclose()
+        await self._transport.aclose()
 
     close = aclose
 
@@ -112,13 +221,18 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def _send(self, call: _calls.Call[T]) -> T:
+    async def _send(self, call: Call[T]) -> T:
+        step: T | Call[T] = call
+        while isinstance(step, Call):
+            step = await self._exchange(step)
+        return step
+
+    async def _exchange(self, call: Call[T]) -> T | Call[T]:
         exchange = Exchange(self._endpoint, call)
         while True:
             try:
-                async with aclosing(await self._http.send(exchange.request(), stream=True)) as response:
-                    async for chunk in response.aiter_bytes():
-                        exchange.receive(chunk)
-                return exchange.result(response)
+                async with aclosing(await self._transport.handle_async_request(exchange.request())) as response:
+                    body = await aread_body(response, exchange.check_time)
+                return exchange.result(response, body)
             except (OpwireError, httpx.RequestError) as error:
                 await asyncio.sleep(exchange.pause_after(error))

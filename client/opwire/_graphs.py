@@ -1,62 +1,120 @@
-"""Ops as the body of a request to `/graph` or `/infer`."""
+"""Ops as the body of a request: a graph to run, to infer or to save, or the feeds of a saved one."""
 
+from collections.abc import Container, Mapping
+from itertools import count
 from typing import Any
 
+from opwire_ops.catalog.layout import ExpandDims
 from opwire_ops.errors import InvalidArgument, OpwireError, show
 from opwire_ops.graph import Graph
 from opwire_ops.inference import Feeds, bind, require_feeds
+from opwire_ops.op import Op
 from opwire_ops.spec import Known, Spec
-from opwire_ops.tensors import Key, Output, TensorLike, key_of, read_data
+from opwire_ops.tensors import Key, Output, Placeholder, Stored, TensorLike, check_name, key_of, read_data
 from opwire_ops.untyped import Untyped
 from opwire_ops.wire.writing import Payload, Piece, to_msgpack
 
+Options = Mapping[str, Any]
 
-def write_graph(graph: Graph, feeds: Feeds | None, *, values: bool, **rest: Any) -> list[Piece]:
-    """Without `values`, an array goes as its dtype and shape alone, unless inference would read it."""
-    body = _Body(graph, feeds, values)
-    nodes = []
-    for node in graph.nodes:
+
+def write_graph(graph: Graph, feeds: Feeds | None, options: Options) -> list[Piece]:
+    require_feeds(graph, bound := bind(graph, feeds))
+    return _Writer(graph, graph.names, bound, graph.leaves).write(options)
+
+
+def write_specs(graph: Graph, feeds: Feeds | None) -> list[Piece]:
+    """For inference: an array goes as its dtype and shape alone, unless its values set a shape."""
+    read = {x.key for node in graph.nodes for x in node._operands if x.role.sets_shape}
+    return _Writer(graph, graph.names, bind(graph, feeds), read).write({})
+
+
+def write_saved_graph(outputs: Mapping[str, TensorLike], options: Options) -> list[Piece]:
+    """On the wire an output is the name of a node or an input, so each output's node takes the output's name."""
+    owners: dict[Key, str] = {}
+    tensors = []
+    for name, tensor in outputs.items():
+        if key_of(tensor) in owners or not _can_take(tensor, name):
+            tensor = ExpandDims(tensor, axes=())  # the identity, as a view
+        owners[key_of(tensor)] = name
+        tensors.append(tensor)
+    graph = Graph(tensors)
+    names = graph.names | owners
+    taken = set(names.values())
+    for key, name in graph.names.items():
+        if name in outputs and key not in owners:
+            if isinstance(graph.leaves.get(key), Placeholder):
+                raise InvalidArgument(f"the name {show(name)} is used twice: for a placeholder and for an output")
+            names[key] = next(free for number in count(2) if (free := f"{name}_{number}") not in taken)
+            taken.add(names[key])
+    return _Writer(graph, names, bind(graph, None), graph.leaves).write(options)
+
+
+def _can_take(tensor: TensorLike, name: str) -> bool:
+    if isinstance(tensor, Placeholder):
+        return tensor.name == name
+    return isinstance(tensor, Op) or (isinstance(tensor, Output) and tensor.index == 0)
+
+
+def write_feeds(feeds: Feeds | None, options: Options) -> list[Piece]:
+    if not isinstance(feeds, Mapping | None):
+        raise InvalidArgument(f"feeds must map placeholders' names to data, got {show(feeds)}")
+    inputs: dict[str, Payload] = {}
+    for key, data in (feeds or {}).items():
+        name = key.name if isinstance(key, Placeholder) else check_name(key)
+        try:
+            inputs[name] = data if isinstance(data, Stored) else read_data(data)
+        except OpwireError as error:
+            raise error.at(f"placeholder {show(name)}") from None
+    return to_msgpack("inputs", inputs, options)
+
+
+class _Writer:
+    def __init__(
+        self, graph: Graph, names: Mapping[Key, str], bound: Mapping[Key, Spec], with_values: Container[Key]
+    ) -> None:
+        self._graph, self._names, self._bound, self._with_values = graph, names, bound, with_values
+        self._taken = set(names.values())
+        self._inputs: dict[str, Payload] = {}
+        self._sent: dict[int, str] = {}  # by identity, so an array that is also a feed goes once
+
+    def write(self, options: Options) -> list[Piece]:
+        nodes = list(map(self._node, self._graph.nodes))
+        outputs = list(map(self._refer, self._graph.outputs))
+        return to_msgpack("inputs", self._inputs, {"nodes": nodes, "outputs": outputs, **options})
+
+    def _node(self, node: Op) -> dict[str, Any]:
         inputs = []
         for operand in node._sent_operands:
             try:
-                inputs.append(body.refer(operand.tensor))
+                inputs.append(self._refer(operand.tensor))
             except OpwireError as error:
-                raise error.at(f"{graph.label(node)}: {operand.label}") from None
+                raise error.at(f"{self._graph.label(node)}: {operand.label}") from None
         descriptor = {field: value for field, value in node.descriptor.items() if value}
-        nodes.append({"name": graph.names[key_of(node)], "op": descriptor, "inputs": inputs})
-    outputs = list(map(body.refer, graph.outputs))
-    return to_msgpack("inputs", body.inputs, {"nodes": nodes, "outputs": outputs, **rest})
+        return {"name": self._names[key_of(node)], "op": descriptor, "inputs": inputs}
 
-
-class _Body:
-    def __init__(self, graph: Graph, feeds: Feeds | None, values: bool) -> None:
-        self.inputs: dict[str, Payload] = {}
-        self._graph = graph
-        self._taken = set(graph.names.values())
-        self._bound = bind(graph, feeds)
-        self._sent: dict[int, str] = {}  # by identity, so an array that is also a feed goes once
-        self._with_values: set[Key]
-        if values:
-            require_feeds(graph, self._bound)
-            self._with_values = set(graph.leaves)
-        else:
-            self._with_values = {x.key for node in graph.nodes for x in node._operands if x.role.sets_shape}
-
-    def refer(self, tensor: TensorLike) -> str:
-        """The name of a tensor in the request. Data is added to the inputs when it is first mentioned."""
+    def _refer(self, tensor: TensorLike) -> str:
+        """The name of a tensor in the request. A leaf is added to the inputs when it is first mentioned."""
         if isinstance(tensor, Output):
-            reference = f"{self._graph.names[key_of(tensor.op)]}:{tensor.index}"
-            if reference in self._taken:
+            name = self._names[key_of(tensor.op)]
+            if not tensor.index:
+                return name
+            if (reference := f"{name}:{tensor.index}") in self._taken:
                 raise InvalidArgument(f"the name {show(reference)} would hide an output of the node before its colon")
             return reference
-        name = self._graph.names[key := key_of(tensor)]
-        if key not in self._graph.leaves or name in self.inputs:
+        name = self._names[key := key_of(tensor)]
+        if key not in self._graph.leaves or name in self._inputs:
             return name
-        fed = self._bound.get(key)
-        data = fed.values if isinstance(fed, Known) else fed or read_data(tensor)
-        if not isinstance(data, Untyped):
-            spec = Spec(data.dtype, data.shape)  # which checks the rank
-            data = data if key in self._with_values else spec
+        data = self._payload(key, tensor)
         name = self._sent.setdefault(id(data), name)
-        self.inputs[name] = data
+        self._inputs[name] = data
         return name
+
+    def _payload(self, key: Key, leaf: TensorLike) -> Payload:
+        if isinstance(leaf, Stored):
+            return leaf
+        fed = self._bound.get(key)
+        data = fed.values if isinstance(fed, Known) else fed or read_data(leaf)
+        if isinstance(data, Untyped):
+            return data
+        spec = Spec(data.dtype, data.shape)  # which checks the rank
+        return data if key in self._with_values else spec
