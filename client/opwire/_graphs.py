@@ -4,7 +4,8 @@ from collections.abc import Container, Mapping
 from itertools import count
 from typing import Any
 
-from opwire_ops.catalog.layout import ExpandDims
+from opwire_ops.catalog.creation import ShapeOf
+from opwire_ops.catalog.layout import Reshape
 from opwire_ops.errors import InvalidArgument, OpwireError, show
 from opwire_ops.graph import Graph
 from opwire_ops.inference import Feeds, bind, require_feeds
@@ -34,7 +35,7 @@ def write_saved_graph(outputs: Mapping[str, TensorLike], options: Options) -> li
     tensors = []
     for name, tensor in outputs.items():
         if key_of(tensor) in owners or not _can_take(tensor, name):
-            tensor = ExpandDims(tensor, axes=())  # the identity, as a view
+            tensor = Reshape(tensor, ShapeOf(tensor))  # the identity, as a view
         owners[key_of(tensor)] = name
         tensors.append(tensor)
     graph = Graph(tensors)
