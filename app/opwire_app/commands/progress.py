@@ -1,0 +1,37 @@
+"""Showing how much of a transfer is done."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+Track: TypeAlias = Callable[[Iterable[Any]], Iterator[Any]]
+
+_LONG = 1 << 24  # bytes; a bar for fewer would only flicker
+
+
+@contextmanager
+def progress_bar(label: str, size: int | None) -> Iterator[Track]:
+    """A function that passes on a transfer's parts. A bar follows it if they are many and stderr is a terminal."""
+    if not sys.stderr.isatty() or (size is not None and size < _LONG):
+        yield iter
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn, TransferSpeedColumn
+
+    columns = label, BarColumn(), DownloadColumn(binary_units=True), TransferSpeedColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task(label, total=size)
+
+        def track(parts: Iterable[Any]) -> Iterator[Any]:
+            progress.reset(task)  # an upload starts again after a 503
+            for part in parts:
+                yield part
+                progress.advance(task, len(part))
+
+        yield track
+
+
+def readable_size(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{size} B"

@@ -1,0 +1,168 @@
+"""`opwire put`, `get`, `ls`, `rm` and `backup`.
+
+Each imports the SDK when it runs, since httpx would slow every other command's start.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from opwire_app.commands.archives import check_destination, unpack
+from opwire_app.commands.placing import placed
+from opwire_app.commands.progress import progress_bar, readable_size
+from opwire_app.commands.tensor_files import KeyNeeded, map_tensor
+from opwire_ops.errors import ConnectionFailed, InvalidArgument, show
+from opwire_ops.spec import text
+
+if TYPE_CHECKING:
+    from httpx import Response
+
+_Name = Annotated[str, typer.Argument(metavar="NAME", help="The stored tensor's name.")]
+_Url = Annotated[
+    str | None, typer.Option("--url", metavar="URL", help="The server. Default: $OPWIRE_URL, or http://127.0.0.1:8000.")
+]
+
+
+def put(
+    name: _Name,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="An .npy or safetensors file, of any size.")],
+    key: Annotated[
+        str | None, typer.Option("--key", metavar="KEY", help="Which of a safetensors file's tensors to store.")
+    ] = None,
+    url: _Url = None,
+) -> None:
+    """Store a tensor on a server."""
+    from opwire import Client, _calls
+
+    try:
+        array = map_tensor(file, key)
+    except KeyNeeded as needed:
+        _print_table([key, _describe(entry.dtype, entry.shape)] for key, entry in needed.entries.items())
+        raise InvalidArgument(f"{show(str(file))} is a safetensors file: choose one of its keys with --key") from None
+    call = _calls.put(name, array)
+    body = call.body
+    with Client(url) as client, progress_bar(name, body.size) as track:
+        client._send(replace(call, body=replace(body, pieces=lambda: track(body.pieces()))))
+    _print_table([[name, _describe(array.dtype.name, array.shape), readable_size(array.nbytes)]])
+
+
+def get(
+    name: _Name,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .npy file to write.")],
+    url: _Url = None,
+) -> None:
+    """Copy a stored tensor to an .npy file."""
+    from opwire import Client, _calls
+    from opwire._bodies import NPY
+
+    def save(response: "Response") -> None:
+        if (media := response.headers.get("content-type")) != NPY:
+            raise ConnectionFailed(f"the server sent {show(media)}, not an .npy file as an opwire server does")
+        with placed(output) as partial, partial.open("xb") as file, progress_bar(name, _size(response)) as track:
+            file.writelines(track(response.iter_bytes()))
+
+    if os.path.exists(output) and not output.is_file():  # noqa: PTH110, Path raises for a name that is too long
+        raise InvalidArgument(f"cannot write {show(str(output))}: it is not a regular file")
+    with Client(url) as client:
+        client._download(_calls.get(name, accept=NPY), save)
+
+
+def ls(url: _Url = None) -> None:
+    """List a server's stored tensors and saved graphs."""
+    from opwire import Client
+
+    with Client(url) as client:
+        tensors, graphs = client.tensors(), client.graphs()
+    _print_table([*map(_tensor_row, tensors), *map(_graph_row, graphs)])
+
+
+def rm(
+    name: _Name,
+    graph: Annotated[bool, typer.Option("--graph", help="Remove the saved graph of this name instead.")] = False,
+    url: _Url = None,
+) -> None:
+    """Remove a stored tensor or a saved graph."""
+    from opwire import Client
+
+    with Client(url) as client:
+        (client.delete_graph if graph else client.delete)(name)
+
+
+def backup(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty directory.")],
+    store: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="A store on this machine, in place of a server. Default: $OPWIRE_STORE."),
+    ] = None,
+    url: _Url = None,
+) -> None:
+    """Copy every stored tensor and saved graph.
+
+    The copy is of one moment, though writes go on meanwhile. `opwire serve --store DIR` opens it.
+    """
+    if store and url:
+        raise InvalidArgument("give either --store or --url, not both")
+    check_destination(folder)
+    if not url and (source := store or os.environ.get("OPWIRE_STORE")):
+        _back_up_store(Path(source), folder)
+    else:
+        _back_up_server(url, folder)
+    tensors, graphs = (len(list(folder.glob(pattern))) for pattern in ("*.safetensors", "graphs/*"))
+    print(f"{folder}: {tensors} tensor(s), {graphs} graph(s)")
+
+
+def _back_up_store(path: Path, folder: Path) -> None:
+    from opwire_ops.store.store import Store
+
+    if not os.path.isdir(path):  # noqa: PTH112, Path raises where it may not look
+        raise InvalidArgument(f"there is no store at {show(str(path))}")  # opening one would make it
+    with Store(path) as store, store.archive() as archive:
+        _unpack(archive.chunks, archive.size, folder)
+
+
+def _back_up_server(url: str | None, folder: Path) -> None:
+    from opwire import Client, _calls
+
+    with Client(url) as client:
+        client._download(_calls.backup(), lambda response: _unpack(response.iter_bytes(), _size(response), folder))
+
+
+def _unpack(chunks: Iterator[bytes], size: int | None, folder: Path) -> None:
+    with progress_bar("backup", size) as track:
+        unpack(track(chunks), folder)
+
+
+def _size(response: "Response") -> int | None:
+    length = response.headers.get("content-length")  # which a proxy may drop
+    return None if length is None else int(length)
+
+
+def _tensor_row(entry: dict[str, Any]) -> list[str]:
+    if "error" in entry:
+        return ["tensor", entry["name"], entry["error"]]
+    return ["tensor", entry["name"], _describe(entry["dtype"], entry["shape"]), readable_size(entry["bytes"])]
+
+
+def _graph_row(entry: dict[str, Any]) -> list[str]:
+    if "error" in entry:
+        return ["graph", entry["name"], entry["error"]]
+    inputs = ", ".join(f"{name}: {_describe(x['dtype'], x['shape'])}" for name, x in entry["inputs"].items())
+    return ["graph", entry["name"], f"({inputs}) -> {', '.join(entry['outputs'])}"]
+
+
+def _describe(dtype: str, shape: Sequence[int | None]) -> str:
+    return dtype + text(shape)
+
+
+def _print_table(rows: Iterable[list[str]]) -> None:
+    """Aligned columns. A row's last cell runs as long as it likes, and widens none."""
+    table = list(rows)
+    widths: dict[int, int] = {}
+    for row in table:
+        widths |= {column: max(widths.get(column, 0), len(cell)) for column, cell in enumerate(row[:-1])}
+    for *cells, last in table:
+        print(*(cell.ljust(widths[column]) for column, cell in enumerate(cells)), last, sep="  ")
