@@ -80,6 +80,13 @@ class Divide(_Binary, name="divide", onnx=["Div"], tensorflow=["RealDiv"]):
         return _summed_back(self, x=seed / self.y, y=-seed * (self / self.y))
 
 
+class Floordiv(_Binary, name="floordiv", tensorflow=["FloorDiv"]):
+    """`x // y`, in their dtype, so that it is exact for all integers. An integer divided by 0 is 0."""
+
+    _ufunc = np.floor_divide
+    examples = [Example(x=[[6, 3], [-7, 5]], y=[2, 4], result=[[3, 0], [-4, 1]])]
+
+
 class _Extreme(_Binary):
     def _vjp(self, seed: Tensor) -> Gradients:
         x_wins, y_wins, half = attains(self.x, self), attains(self.y, self), seed / 2
