@@ -1,0 +1,113 @@
+"""An ONNX model as nodes to lower."""
+
+from collections.abc import Iterator
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, defs, helper
+
+from opwire_ops.errors import InvalidArgument, show
+from opwire_ops.importers import walk
+from opwire_ops.importers.files import not_a, read_message
+from opwire_ops.importers.onnx.nodes import ADVICE, LOWERINGS, NEWEST_OPSET
+from opwire_ops.importers.onnx.tensors import read_dtype, read_tensor, read_type
+from opwire_ops.importers.values import Value, constant, placeholder
+from opwire_ops.op import Op
+
+_KIND = "an ONNX model"
+_STANDARD = ("", "ai.onnx")  # two spellings of one domain
+
+
+def import_model(source: object) -> dict[str, Op]:
+    model, folder = _load(source)
+    outputs = {output.name: output.name for output in model.graph.output}
+    return walk.lower(_Reader(model, folder).nodes(), outputs, ADVICE)
+
+
+def _load(source: object) -> tuple[ModelProto, Path | None]:
+    if isinstance(source, ModelProto):
+        if not _is_whole(source):
+            raise InvalidArgument("the model has no outputs or no opset")
+        return source, None
+    if not isinstance(source, str | PathLike):
+        raise InvalidArgument(f"expected an onnx.ModelProto or the path of one, got a {type(source).__name__}")
+    model, path = ModelProto(), Path(source)
+    read_message(path, model, _KIND)
+    if not _is_whole(model):
+        raise not_a(_KIND, path)
+    return model, path.parent
+
+
+def _is_whole(model: ModelProto) -> bool:
+    return bool(model.graph.output and model.opset_import)
+
+
+class _Reader:
+    def __init__(self, model: ModelProto, folder: Path | None) -> None:
+        self._graph = model.graph
+        self._folder = folder
+        self._opset = max((each.version for each in model.opset_import if each.domain in _STANDARD), default=0)
+        if not 0 <= self._opset <= (known := defs.onnx_opset_version()):
+            raise InvalidArgument(f"the model has opset {self._opset}, but the installed onnx knows 1 to {known}")
+
+    def nodes(self) -> Iterator[walk.Node]:
+        graph = self._graph
+        for tensor in graph.initializer:
+            yield _source(tensor.name, "initializer", partial(self._weight, tensor))
+        for sparse in graph.sparse_initializer:
+            yield _source(sparse.values.name, "sparse initializer", None)
+        weights = {tensor.name for tensor in graph.initializer}  # before IR version 4, each is an input too
+        for declared in graph.input:
+            if declared.name not in weights:
+                yield _source(declared.name, "input", partial(_input, declared))
+        yield from map(self._node, graph.node)
+
+    def _weight(self, tensor: TensorProto) -> Value:
+        return constant(read_tensor(tensor, self._folder))
+
+    def _node(self, node: NodeProto) -> walk.Node:
+        kind = self._type(node)
+        name, outputs = node.name or next(iter(node.output), ""), dict(enumerate(node.output))
+        return walk.Node(name, kind, node.input, outputs, LOWERINGS.get(kind), partial(self._attributes, node))
+
+    def _type(self, node: NodeProto) -> str:
+        """The node's key in the table or, if it is a variant that we do not import, a name for that."""
+        if node.domain not in _STANDARD:
+            return f"{node.domain}.{node.op_type}"
+        if (kind := str(node.op_type)) not in LOWERINGS:
+            return kind
+        if not defs.has(kind, self._opset) or defs.get_schema(kind, self._opset).since_version > NEWEST_OPSET:
+            return f"{kind} of opset {self._opset}"
+        if {"broadcast", "axis"} <= {attribute.name for attribute in node.attribute}:
+            return f"{kind} that broadcasts from an axis"
+        return kind
+
+    def _attributes(self, node: NodeProto) -> dict[str, Any]:
+        """They are checked against the opset, since a lowering takes the forms of every opset alike."""
+        schema = defs.get_schema(node.op_type, self._opset)
+        if not schema.min_input <= len(node.input) <= schema.max_input:
+            raise InvalidArgument(f"opset {self._opset} does not let it have {len(node.input)} input(s)")
+        attributes: dict[str, Any] = {"opset": self._opset, "outputs": len(node.output)}
+        for attribute in node.attribute:
+            expected = schema.attributes.get(attribute.name)
+            if expected is None or expected.type.value != attribute.type:
+                raise InvalidArgument(f"opset {self._opset} gives it no attribute {show(attribute.name)} of that type")
+            attributes[attribute.name] = self._attribute(attribute)
+        return attributes
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        if attribute.type == AttributeProto.TENSOR:
+            return self._weight(attribute.t)
+        if attribute.type == AttributeProto.STRING:
+            return attribute.s.decode()
+        return read_dtype(attribute.i) if attribute.name == "to" else helper.get_attribute_value(attribute)
+
+
+def _source(name: str, kind: str, lowering: walk.Lowering | None) -> walk.Node:
+    return walk.Node(name, kind, [], {0: name}, lowering, dict)
+
+
+def _input(declared: ValueInfoProto) -> Value:
+    return placeholder(declared.name, *read_type(declared))

@@ -1,0 +1,62 @@
+"""ONNX's dtypes and tensors as ours, with the data that a model keeps in files beside it."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, ValueInfoProto, numpy_helper
+
+from opwire_ops import dtypes
+from opwire_ops.dtypes import Array
+from opwire_ops.errors import DtypeMismatch, InvalidArgument, show
+from opwire_ops.spec import Shape, concrete, parse_shape, text
+
+_RENAMED = {"float": "float32", "double": "float64"}
+
+
+def read_dtype(code: int) -> str:
+    name = TensorProto.DataType.Name(code).lower()  # type: ignore[arg-type,unused-ignore]
+    if (dtype := _RENAMED.get(name, name)) not in dtypes.ALL:
+        raise DtypeMismatch(f"dtype {name} is not one of {', '.join(dtypes.ALL)}")
+    return dtype
+
+
+def read_type(declared: ValueInfoProto) -> tuple[str, Shape | None]:
+    """A dimension is open if it is a symbol, absent or, as some exporters write it, negative."""
+    if (kind := declared.type.WhichOneof("value")) != "tensor_type":
+        raise InvalidArgument(f"its type is {kind}, expected a tensor")
+    tensor = declared.type.tensor_type
+    dims = [dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in tensor.shape.dim]
+    return read_dtype(tensor.elem_type), tuple(dims) if tensor.HasField("shape") else None
+
+
+def read_tensor(tensor: TensorProto, folder: Path | None) -> Array:
+    dtype, shape = dtypes.NUMPY[read_dtype(tensor.data_type)], concrete(parse_shape(tensor.dims))
+    if tensor.data_location == TensorProto.EXTERNAL:
+        return _external_bytes(tensor, folder, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+    try:
+        return numpy_helper.to_array(tensor).view(dtype)  # older versions give bfloat16 as its bits
+    except ValueError:
+        raise InvalidArgument(f"its data does not fill its shape {text(shape)}") from None
+
+
+def _external_bytes(tensor: TensorProto, folder: Path | None, size: int) -> Array:
+    """Read here and not by `onnx`, whose versions differ in where they let a model point."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+    place = f"its data file {show(location)}"
+    if folder is None:
+        raise InvalidArgument(f"{place} is not loaded: give the model's path, so that it can be found")
+    try:
+        path = (folder / location).resolve()  # which follows links
+        if not path.is_relative_to(folder.resolve()):
+            raise InvalidArgument(f"{place} is outside the model's folder")
+        if not path.is_file():
+            raise InvalidArgument(f"{place} is missing")
+        if (length := int(entries.get("length", size))) != size:
+            raise InvalidArgument(f"{place} gives it {length} bytes, expected {size} for its dtype and shape")
+        if not 0 <= offset <= path.stat().st_size - size:
+            raise InvalidArgument(f"{place} is truncated: it has no {size} bytes at offset {offset}")
+        return np.fromfile(path, np.uint8, size, offset=offset)
+    except (OSError, RuntimeError) as error:  # the second is for a loop of links
+        raise InvalidArgument(f"cannot read {place}: {show(str(error))}") from None

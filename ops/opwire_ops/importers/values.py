@@ -1,0 +1,118 @@
+"""A tensor of a graph that is being imported, and the one way to apply an op to such tensors."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opwire_ops import catalog as ops
+from opwire_ops import untyped
+from opwire_ops.dtypes import Array
+from opwire_ops.errors import InvalidArgument
+from opwire_ops.importers import folding
+from opwire_ops.op import Op
+from opwire_ops.spec import Known, Shape, Spec
+from opwire_ops.tensors import Placeholder, Tensor, key_of
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """Data if it is a constant, and otherwise the tensor that computes it.
+
+    `spec` is all that the importer knows. It follows sizes through the arithmetic that models do on shapes,
+    which `infer` does not: `inferred` is what that will find.
+    """
+
+    tensor: Tensor | Array
+    spec: Spec
+    inferred: Spec
+
+    @property
+    def dtype(self) -> str:
+        return self.spec.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.spec.shape)
+
+    @property
+    def literal(self) -> Any:
+        """A constant as a Python number or list, or else None."""
+        return self.tensor.tolist() if isinstance(self.tensor, np.ndarray) else None
+
+    def required(self, name: str) -> Any:
+        """The `literal` of an input that we cannot leave until the graph runs."""
+        if (literal := self.literal) is None:
+            raise InvalidArgument(f"{name} must be a constant, but it is only known when the graph runs")
+        return literal
+
+    def __add__(self, other: "Term") -> "Value":
+        return apply(ops.Add, self, other)
+
+    def __sub__(self, other: "Term") -> "Value":
+        return apply(ops.Subtract, self, other)
+
+    def __rsub__(self, other: "Term") -> "Value":
+        return apply(ops.Subtract, other, self)
+
+    def __mul__(self, other: "Term") -> "Value":
+        return apply(ops.Multiply, self, other)
+
+    def __neg__(self) -> "Value":
+        return apply(ops.Neg, self)
+
+
+Term: TypeAlias = Value | float  # a plain number takes its siblings' dtype, as in any op
+
+
+def constant(data: Any) -> Value:
+    known = Known(np.asarray(data))
+    return Value(known.values, known, known)
+
+
+def placeholder(name: str, dtype: str, shape: Shape | None) -> Value:
+    if shape is None:
+        raise InvalidArgument("its rank is not declared: give it a shape, in which any dimension may be left open")
+    spec = Spec(dtype, shape)
+    return Value(Placeholder(name, dtype, shape), spec, spec)
+
+
+def apply(kind: type[Op], /, *inputs: Any, **arguments: Any) -> Value:
+    """The output of an op that has one. Its inputs are values, or numbers and lists of them."""
+    (output,) = apply_all(kind, *inputs, **arguments)
+    return output
+
+
+def apply_all(kind: type[Op], /, *inputs: Any, **arguments: Any) -> list[Value]:
+    """Each output of an op, as a constant if it can be computed now."""
+    op = kind(*(x.tensor if isinstance(x, Value) else x for x in inputs), **arguments)
+    operands = _operands(op, [x for x in inputs if isinstance(x, Value)])
+    specs = [x.spec for x in operands]
+    results = op._infer(*specs)
+    if all(isinstance(x.tensor, np.ndarray) for x in operands) and (arrays := folding.fold(op, specs, results)):
+        return list(map(constant, arrays))
+    results = folding.deduce(op, specs, results)
+    inferred = op._infer(*(x.inferred for x in operands))
+    return [
+        constant(spec.values) if isinstance(spec, Known) and spec.values.dtype != object else Value(tensor, spec, seen)
+        for tensor, spec, seen in zip(op, results, inferred, strict=True)
+    ]
+
+
+def _operands(op: Op, given: list[Value]) -> list[Value]:
+    values = {key_of(value.tensor): value for value in given}
+    shared = next((values[x.key].dtype for x in op._operands if x.role.shared and x.key in values), None)
+
+    def typed(numbers: Any, dtype: str | None) -> Value:
+        data = untyped.from_python(numbers)
+        return constant(data.typed(dtype or data.written or "int64"))
+
+    return [values.get(x.key) or typed(x.tensor, shared if x.role.shared else None) for x in op._operands]
+
+
+def cast(x: Value, dtype: str) -> Value:
+    return x if x.dtype == dtype else apply(ops.Cast, x, dtype=dtype)
