@@ -21,7 +21,7 @@ _BLOCK = 1 << 20  # the most bytes that are copied at a time
 
 @dataclass
 class Body(httpx.SyncByteStream, httpx.AsyncByteStream):
-    """Our transport sends `pieces()` as they are, each before it asks for the next. Any other iterates for bytes."""
+    """Our pool sends `pieces()` as they are, each before it asks for the next. httpx iterates for bytes."""
 
     media: str
     size: int

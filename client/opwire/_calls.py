@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from opwire import _replies
 from opwire._bodies import NPY, Body, msgpack_body, tensor_body
-from opwire._graphs import write_feeds, write_graph, write_saved_graph, write_specs
+from opwire._graphs import Options, write_feeds, write_graph, write_lone_op, write_saved_graph, write_specs
 from opwire._replies import Entry
 from opwire_ops import deferred
 from opwire_ops.dtypes import Array
@@ -55,24 +55,29 @@ _NOTHING: Call[Any] = Call("GET", "/health/live", lambda _: [])  # a server refu
 
 
 def run(ops: Wanted, feeds: Feeds | None, out: Any, into: Into, backend: str) -> Call[Any]:
-    graph = graph_of(ops)
-    targets, rest = destinations(out, len(graph.outputs)), _options(into, backend, len(graph.outputs))
     if isinstance(into, Mapping):
         raise InvalidArgument("into is a name, or a list with a name or None for each output; got a mapping")
-    names = rest.get("into", ())
-    if any(name and target is not None for name, target in zip(names, targets, strict=False)):
-        raise InvalidArgument("an output goes either to out or to into, but not to both")
-    if not graph.outputs:
-        return _NOTHING
-
-    def read(body: memoryview) -> Any:
-        return deliver(ops, _replies.outputs(body)[1], targets)
+    options = _options(into, backend)
+    writes = Writes.YES if any(options.get("into", ())) else Writes.NO
+    if isinstance(ops, Op) and feeds is None and (pieces := write_lone_op(ops, options)):
+        return Call("POST", "/exec", _reader(ops, ops._output_count, out, options), msgpack_body(pieces), writes)
+    graph = graph_of(ops)
+    read = _reader(ops, len(graph.outputs), out, options)
 
     def send(graph: Graph) -> Call[Any]:
-        body = msgpack_body(write_graph(graph, feeds, rest))
-        return Call("POST", "/graph", read, body, Writes.YES if any(names) else Writes.NO)
+        return Call("POST", "/graph", read, msgpack_body(write_graph(graph, feeds, options)), writes)
 
-    return _resolved(graph, send)
+    return _resolved(graph, send) if graph.outputs else _NOTHING
+
+
+def _reader(ops: Wanted, count: int, out: Any, options: Options) -> Callable[[memoryview], Any]:
+    targets = destinations(out, count)
+    if (names := options.get("into")) is not None:
+        if len(names) != count:
+            raise InvalidArgument(f"into has {len(names)} name(s), expected one for each of {count} output(s)")
+        if any(name and target is not None for name, target in zip(names, targets, strict=True)):
+            raise InvalidArgument("an output goes either to out or to into, but not to both")
+    return lambda body: deliver(ops, _replies.outputs(body)[1], targets)
 
 
 def infer(ops: Wanted, feeds: Feeds | None) -> Call[list[Spec]]:
@@ -134,10 +139,10 @@ def put_graph(name: str, outputs: Mapping[str, Tensor], into: NamedInto) -> Call
                 raise InvalidArgument(f"expected an op, got {show(tensor)}")
             if isinstance(tensor, Op) and tensor._output_count > 1:
                 raise InvalidArgument(f"{tensor.op_name} has {tensor._output_count} outputs: pick one with op[i]")
-    rest = _options(into, "auto", len(outputs))
+    options = _options(into, "auto")
 
     def send(graph: Graph) -> Call[Entry]:
-        body = msgpack_body(write_saved_graph(dict(zip(outputs, graph.outputs, strict=True)), rest))
+        body = msgpack_body(write_saved_graph(dict(zip(outputs, graph.outputs, strict=True)), options))
         return Call("PUT", path, _replies.entry, body, Writes.YES)
 
     return _resolved(Graph(list(outputs.values())), send, any_size=True)  # it must outlive a table's growth
@@ -159,15 +164,13 @@ def delete_graph(name: str) -> Call[None]:
     return Call("DELETE", _graph_path(name), _replies.nothing, writes=Writes.YES, success=204)
 
 
-def _options(into: NamedInto, backend: str, count: int | None = None) -> dict[str, Any]:
-    """The `backend` and `into` of a body with `count` outputs. What has its default is left out."""
+def _options(into: NamedInto, backend: str) -> Options:
+    """A body's `backend` and `into`. What has its default is left out."""
     options: dict[str, Any] = {} if check_backend(backend) == "auto" else {"backend": backend}
     if isinstance(into, Mapping):
         options["into"] = {check_name(output): _target(name) for output, name in into.items()}
     elif into is not None:
-        options["into"] = names = list(map(_target, into if isinstance(into, list | tuple) else [into]))
-        if count not in (None, len(names)):
-            raise InvalidArgument(f"into has {len(names)} name(s), expected one for each of {count} output(s)")
+        options["into"] = list(map(_target, into if isinstance(into, list | tuple) else [into]))
     return options
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
-from contextlib import aclosing, closing
+from contextlib import closing
 from typing import Any, Self, TypeVar
 
 import httpx
@@ -12,7 +12,9 @@ from opwire import _calls
 from opwire._calls import Call, Into, Name, NamedInto
 from opwire._endpoint import Endpoint, Verify
 from opwire._exchange import Exchange
-from opwire._transport import aread_body, async_transport, read_body, sync_transport
+from opwire._messages import Reply
+from opwire._pool import Pool
+from opwire._transports import AsyncTransport, Transport
 from opwire_ops.dtypes import Array
 from opwire_ops.errors import OpwireError
 from opwire_ops.inference import Feeds
@@ -44,7 +46,9 @@ class Client:
     ) -> None:
         self._endpoint = Endpoint(url, token, timeout, verify)
         self._backend = check_backend(backend)
-        self._transport = transport or sync_transport(self._endpoint)
+        self._transport = (
+            Transport(self._endpoint, transport) if transport or self._endpoint.proxy() else Pool(self._endpoint)
+        )
 
     def run(
         self,
@@ -122,19 +126,19 @@ class Client:
             step = self._exchange(step, None)
         return step
 
-    def _download(self, call: Call[Any], save: Callable[[httpx.Response], None]) -> None:
+    def _download(self, call: Call[Any], save: Callable[[Reply], None]) -> None:
         """For the commands: `save` takes a successful reply as it comes, and anew if the connection drops."""
         self._exchange(call, save)
 
-    def _exchange(self, call: Call[T], read: Callable[[httpx.Response], T] | None) -> T | Call[T]:
+    def _exchange(self, call: Call[T], read: Callable[[Reply], T] | None) -> T | Call[T]:
         exchange = Exchange(self._endpoint, call)
         while True:
             try:
-                with closing(self._transport.handle_request(exchange.request())) as response:
-                    if read and response.status_code == call.success:
-                        return read(response)
-                    body = read_body(response, exchange.check_time)
-                return exchange.result(response, body)
+                with closing(self._transport.send(exchange.request())) as reply:
+                    if read and reply.status == call.success:
+                        return read(reply)
+                    body = reply.read(exchange.check_time)
+                return exchange.result(reply.status, reply.headers, body)
             except (OpwireError, httpx.RequestError) as error:
                 time.sleep(exchange.pause_after(error))
 
@@ -154,7 +158,7 @@ class AsyncClient:
     ) -> None:
         self._endpoint = Endpoint(url, token, timeout, verify)
         self._backend = check_backend(backend)
-        self._transport = transport or async_transport(self._endpoint)
+        self._transport = AsyncTransport(self._endpoint, transport)
 
     async def run(
         self,
@@ -231,8 +235,6 @@ class AsyncClient:
         exchange = Exchange(self._endpoint, call)
         while True:
             try:
-                async with aclosing(await self._transport.handle_async_request(exchange.request())) as response:
-                    body = await aread_body(response, exchange.check_time)
-                return exchange.result(response, body)
+                return exchange.result(*await self._transport.ask(exchange.request(), exchange.check_time))
             except (OpwireError, httpx.RequestError) as error:
                 await asyncio.sleep(exchange.pause_after(error))

@@ -9,7 +9,7 @@ import selectors
 import socket
 import ssl
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from selectors import EVENT_READ, EVENT_WRITE
 from typing import NamedTuple
 
@@ -22,7 +22,8 @@ IDLE_SECONDS = 3.0
 
 _BUFFER = 1 << 16  # also the longest head or line
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
-_STATUS_LINE = re.compile(rb"HTTP/1\.([01]) ([1-5][0-9][0-9])(?: .*)?")
+_STATUS_LINE = re.compile(r"http/1\.([01]) ([1-5][0-9][0-9])\b")
+_HEADER = re.compile(r"\n([^:\r]+):[ \t]*([^\r]*[^\s])")
 _CHUNK_LINE = re.compile(rb"([0-9a-fA-F]{1,16})[ \t]*(?:;.*)?")
 # epoll would cost a descriptor for each connection, and share its state with a forked child.
 _Selector: type[selectors.BaseSelector] = getattr(selectors, "PollSelector", selectors.SelectSelector)
@@ -30,7 +31,7 @@ _Selector: type[selectors.BaseSelector] = getattr(selectors, "PollSelector", sel
 
 class Head(NamedTuple):
     status: int
-    headers: dict[bytes, bytes]  # by their names in lower case
+    headers: dict[str, str]  # all in lower case
     keeps_alive: bool
 
 
@@ -53,7 +54,11 @@ class Connection:
         """Whether an idle connection can take a request: it is this process's own, and open at the other end."""
         if self._process != os.getpid() or time.monotonic() - self.idle_since > IDLE_SECONDS:
             return False
-        return not self._unread and not self._wait(EVENT_READ, 0)
+        try:
+            self._socket.recv(1)
+        except OSError as error:
+            return isinstance(error, _WOULD_BLOCK) and not self._unread
+        return False  # the server has closed it, or has said something unasked
 
     def ask(self, pieces: Iterable[Piece]) -> Head:
         """Sends a request, or as much of it as the server takes before it answers."""
@@ -96,32 +101,22 @@ class Connection:
         return True
 
     def _read_head(self) -> Head:
-        first, *lines = self._read_until(b"\r\n\r\n").split(b"\r\n")
-        if not (status := _STATUS_LINE.fullmatch(first)):
+        text = self._read_until(b"\r\n\r\n").lower().decode("latin-1")
+        if not (status := _STATUS_LINE.match(text)):
             raise httpx.RemoteProtocolError("the reply is not HTTP/1.1")
-        headers: dict[bytes, bytes] = {}
-        for line in lines:
-            name, _, value = line.partition(b":")
-            name, value = name.lower(), value.strip()
-            headers[name] = headers[name] + b", " + value if name in headers else value
-        closes = status[1] == b"0" or b"close" in headers.get(b"connection", b"").lower()
-        return Head(int(status[2]), headers, not closes)
+        headers = dict(_HEADER.findall(text))
+        return Head(int(status[2]), headers, status[1] == "1" and "close" not in headers.get("connection", ""))
 
-    def fill(self, target: memoryview) -> Iterator[None]:
-        """Fills `target` with the next bytes, and yields each time that some have come."""
+    def fill(self, target: memoryview, check_time: Callable[[], None]) -> None:
         while target:
-            if not (count := self._read_into(target)):
-                raise httpx.RemoteProtocolError("the connection closed in the middle of the reply")
-            target = target[count:]
-            yield
+            target = target[self._read_some(target) :]
+            check_time()
 
     def read_sized(self, size: int) -> Iterator[bytes]:
         while size:
-            part = self._scratch[:size]
-            if not (count := self._read_into(part)):
-                raise httpx.RemoteProtocolError("the connection closed in the middle of the reply")
+            count = self._read_some(self._scratch[:size])
             size -= count
-            yield bytes(part[:count])
+            yield bytes(self._scratch[:count])
 
     def read_chunked(self) -> Iterator[bytes]:
         while line := _CHUNK_LINE.fullmatch(self._read_until(b"\r\n")):
@@ -148,6 +143,11 @@ class Connection:
         text = bytes(self._unread[:end])
         del self._unread[: end + len(mark)]
         return text
+
+    def _read_some(self, target: memoryview) -> int:
+        if not (count := self._read_into(target)):
+            raise httpx.RemoteProtocolError("the connection closed in the middle of the reply")
+        return count
 
     def _read_into(self, target: memoryview) -> int:
         if not self._unread:

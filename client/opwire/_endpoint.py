@@ -5,7 +5,6 @@ import math
 import os
 import ssl
 import urllib.request
-from functools import lru_cache
 from pathlib import Path
 from typing import TypeAlias
 
@@ -21,17 +20,16 @@ _DEFAULT_URL = "http://127.0.0.1:8000"
 class Endpoint:
     def __init__(self, url: str | None, token: str | None, timeout: float | None, verify: Verify) -> None:
         given = _parse(url or os.environ.get("OPWIRE_URL") or _DEFAULT_URL)
-        self.base = base = given.copy_with(userinfo=b"")
+        self.base = base = given.copy_with(userinfo=b"", query=None, fragment=None)
         self.name = str(base)
         if not (timeout is None or (isinstance(timeout, int | float) and timeout > 0)):
             raise InvalidArgument(f"timeout is {show(timeout)}, expected a positive number of seconds or None")
         self.timeout = math.inf if timeout is None else timeout
         self.tls = _tls_context(verify) if base.scheme == "https" else None
-        self.headers = [(b"host", base.netloc)]
+        self.prefix = base.raw_path.decode().rstrip("/")
+        self.headers = {"host": base.netloc.decode()}
         if credentials := _credentials(given, token):
-            self.headers.append((b"authorization", credentials))
-        # Parsing a URL takes as long as a small op.
-        self.url = lru_cache(256)(lambda path: base.copy_with(path=base.path.rstrip("/") + path))
+            self.headers["authorization"] = credentials
 
     def proxy(self) -> str | None:
         """The proxy that the environment names for this server."""
@@ -59,13 +57,13 @@ def _parse(text: str) -> httpx.URL:
     return url
 
 
-def _credentials(url: httpx.URL, token: str | None) -> bytes | None:
+def _credentials(url: httpx.URL, token: str | None) -> str | None:
     if url.userinfo:  # for a proxy in front of the server
-        return b"Basic " + base64.b64encode(f"{url.username}:{url.password}".encode())
+        return "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
     token = os.environ.get("OPWIRE_TOKEN", "") if token is None else token
     if not (isinstance(token, str) and token.isascii() and token.strip().isprintable()):
         raise InvalidArgument("a token is one line of ASCII text")
-    return f"Bearer {token.strip()}".encode() if token.strip() else None
+    return f"Bearer {token.strip()}" if token.strip() else None
 
 
 def _tls_context(verify: Verify) -> ssl.SSLContext:

@@ -3,6 +3,7 @@
 import random
 import ssl
 import time
+from collections.abc import Mapping
 from typing import Generic, TypeVar
 
 import httpx
@@ -10,6 +11,7 @@ import msgspec
 
 from opwire._calls import Call, Writes
 from opwire._endpoint import Endpoint
+from opwire._messages import Request
 from opwire_ops.errors import ConnectionFailed, DeadlineExceeded, Forbidden, OpwireError, Overloaded, from_code
 
 T = TypeVar("T")
@@ -38,32 +40,28 @@ class Exchange(Generic[T]):
         self._drops = self._refusals = 0
         self._retry_after = 0.0
 
-    def request(self) -> httpx.Request:
-        call, endpoint = self._call, self._endpoint
-        headers = [
-            *endpoint.headers,
-            (b"accept", call.accept.encode()),
-            (b"content-type", call.body.media.encode()),
-            (b"content-length", b"%d" % call.body.size),
-        ]
+    def request(self) -> Request:
+        call, endpoint, body = self._call, self._endpoint, self._call.body
+        headers = endpoint.headers | {
+            "accept": call.accept,
+            "content-type": body.media,
+            "content-length": str(body.size),
+        }
         if self._may_have_written:
-            headers.append((b"opwire-read-only", b"1"))
+            headers["opwire-read-only"] = "1"  # the server then refuses a saved graph that would write again
         left = endpoint.timeout if call.streams else max(self._deadline - time.monotonic(), 0.001)
-        timeout = dict.fromkeys(("connect", "read", "write", "pool"), None if left > _LONGEST_WAIT else left)
-        url = endpoint.url(call.path)
-        return httpx.Request(call.method, url, headers=headers, stream=call.body, extensions={"timeout": timeout})
+        return Request(call.method, endpoint.prefix + call.path, headers, body, None if left > _LONGEST_WAIT else left)
 
     def check_time(self) -> None:
         """A transport's own timeout starts anew whenever bytes move, which is all that a streamed call asks."""
         if not self._call.streams and time.monotonic() > self._deadline:
             raise httpx.ReadTimeout("timed out")
 
-    def result(self, response: httpx.Response, body: memoryview) -> T | Call[T]:
-        status = response.status_code
+    def result(self, status: int, headers: Mapping[str, str], body: memoryview) -> T | Call[T]:
         try:
             if status == self._call.success:
                 return self._call.read(body)
-            wait = response.headers.get("retry-after", "")
+            wait = headers.get("retry-after", "")
             self._retry_after = float(wait) if wait.isdecimal() else 0.0
             refusal = msgspec.json.decode(body, type=_Refusal)
         except (msgspec.DecodeError, UnicodeDecodeError):

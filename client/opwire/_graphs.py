@@ -1,21 +1,42 @@
-"""Ops as the body of a request: a graph to run, to infer or to save, or the feeds of a saved one."""
+"""Ops as the body of a request: one op, a graph to run, to infer or to save, or the feeds of a saved one."""
 
 from collections.abc import Container, Mapping
 from itertools import count
 from typing import Any
 
+import numpy as np
+
 from opwire_ops.catalog.creation import ShapeOf
 from opwire_ops.catalog.layout import Reshape
+from opwire_ops.dtypes import Array
 from opwire_ops.errors import InvalidArgument, OpwireError, show
+from opwire_ops.gradients import PendingGradients
 from opwire_ops.graph import Graph
 from opwire_ops.inference import Feeds, bind, require_feeds
+from opwire_ops.limits import MAX_RANK
 from opwire_ops.op import Op
-from opwire_ops.spec import Known, Spec
+from opwire_ops.spec import Known, Spec, parse_shape
 from opwire_ops.tensors import Key, Output, Placeholder, Stored, TensorLike, check_name, key_of, read_data
 from opwire_ops.untyped import Untyped
 from opwire_ops.wire.writing import Payload, Piece, to_msgpack
 
 Options = Mapping[str, Any]
+
+
+def write_lone_op(op: Op, options: Options) -> list[Piece] | None:
+    """A body for `/exec`, which is less work at both ends, unless the op has a name, other ops or a shared input."""
+    if op._name or op._stem != op.op_name or isinstance(op, PendingGradients):
+        return None
+    operands = op._sent_operands
+    if len({x.key for x in operands if not isinstance(x.tensor, (Op, Output, Placeholder))}) < len(operands):
+        return None
+    inputs = []
+    for operand in operands:
+        try:
+            inputs.append(_read_leaf(operand.tensor))
+        except OpwireError as error:
+            raise error.at(f"{op.op_name}: {operand.label}") from None
+    return to_msgpack("inputs", inputs, {"op": _describe(op), **options})
 
 
 def write_graph(graph: Graph, feeds: Feeds | None, options: Options) -> list[Piece]:
@@ -63,10 +84,21 @@ def write_feeds(feeds: Feeds | None, options: Options) -> list[Piece]:
     for key, data in (feeds or {}).items():
         name = key.name if isinstance(key, Placeholder) else check_name(key)
         try:
-            inputs[name] = data if isinstance(data, Stored) else read_data(data)
+            inputs[name] = _read_leaf(data)
         except OpwireError as error:
             raise error.at(f"placeholder {show(name)}") from None
     return to_msgpack("inputs", inputs, options)
+
+
+def _read_leaf(leaf: Any) -> Array | Untyped | Stored:
+    data = leaf if isinstance(leaf, Stored) else read_data(leaf)
+    if isinstance(data, np.ndarray) and data.ndim > MAX_RANK:
+        parse_shape(data.shape)  # which refuses it in the words that it would get in this process
+    return data
+
+
+def _describe(op: Op) -> dict[str, Any]:
+    return {field: value for field, value in op.descriptor.items() if value}
 
 
 class _Writer:
@@ -90,8 +122,7 @@ class _Writer:
                 inputs.append(self._refer(operand.tensor))
             except OpwireError as error:
                 raise error.at(f"{self._graph.label(node)}: {operand.label}") from None
-        descriptor = {field: value for field, value in node.descriptor.items() if value}
-        return {"name": self._names[key_of(node)], "op": descriptor, "inputs": inputs}
+        return {"name": self._names[key_of(node)], "op": _describe(node), "inputs": inputs}
 
     def _refer(self, tensor: TensorLike) -> str:
         """The name of a tensor in the request. A leaf is added to the inputs when it is first mentioned."""
@@ -111,11 +142,8 @@ class _Writer:
         return name
 
     def _payload(self, key: Key, leaf: TensorLike) -> Payload:
-        if isinstance(leaf, Stored):
-            return leaf
         fed = self._bound.get(key)
-        data = fed.values if isinstance(fed, Known) else fed or read_data(leaf)
-        if isinstance(data, Untyped):
-            return data
-        spec = Spec(data.dtype, data.shape)  # which checks the rank
-        return data if key in self._with_values else spec
+        data = fed.values if isinstance(fed, Known) else fed or _read_leaf(leaf)
+        if isinstance(data, np.ndarray) and key not in self._with_values:
+            return Spec(data.dtype, data.shape)
+        return data

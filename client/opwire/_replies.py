@@ -30,7 +30,7 @@ class _Result(msgspec.Struct):
     outputs: list[_Output]
     dtypes: list[str]
     shapes: list[tuple[int, ...]]
-    names: list[str]
+    names: list[str] = []
 
 
 class _Inferred(msgspec.Struct):

@@ -44,6 +44,7 @@ def test_every_op_gives_what_it_gives_in_process(client, op, example):
             assert_same(got, expected)
             assert got.flags.writeable
             assert got.flags.aligned
+        np.testing.assert_equal(client.run(instance), ow.run(instance))  # alone, it goes by another route
 
 
 def test_lists_tuples_feeds_gradients_and_out(client):
@@ -64,9 +65,10 @@ def test_a_shared_input_is_sent_once_and_inference_sends_no_data(server):
     shared = ow.Digamma(X)
     with ow.Client(server.url, transport=transport, backend="numpy") as client:
         client.run([shared, ow.MergeAddOp(X, X, fed, shared)], feeds={"fed": X})
+        client.run(ow.Add(X, X))
         assert client.infer(ow.ScatterNd(np.zeros((len(X), 1), int), X, np.array([7]))) == [ow.Spec("float64", [7])]
-    (_, ran), (_, inferred) = transport.requests
-    assert len(ran) < X.nbytes + 500
+    (_, ran), (_, alone), (_, inferred) = transport.requests
+    assert max(len(ran), len(alone)) < X.nbytes + 500
     assert (len(msgpack.unpackb(ran)["nodes"]), msgpack.unpackb(ran)["backend"]) == (2, "numpy")
     assert len(inferred) < 500
 
@@ -89,9 +91,10 @@ def test_a_shared_input_is_sent_once_and_inference_sends_no_data(server):
 def test_a_failure_is_the_same_in_process_and_over_http(client, op):
     with pytest.raises(ow.OpwireError) as here:
         ow.run(op)
-    with pytest.raises(type(here.value)) as there:
-        client.run(op)
-    assert (there.value.code, str(there.value)) == (here.value.code, str(here.value))
+    for wanted in (op, [op]):
+        with pytest.raises(type(here.value)) as there:
+            client.run(wanted)
+        assert (there.value.code, str(there.value)) == (here.value.code, str(here.value))
 
 
 def test_one_client_from_many_threads(client):
@@ -151,12 +154,25 @@ def test_what_is_not_retried_for_ever(server, script, code, requests):
 
 
 @pytest.mark.parametrize(
-    "options", [{"url": "127.0.0.1:99999"}, {"timeout": "5"}, {"timeout": 0}, {"token": "a\nb"}, {"backend": "cuda"}]
+    "options",
+    [
+        {"url": "user:secret@127.0.0.1:99999"},
+        {"url": "ftp://user:secret@127.0.0.1"},
+        {"url": "http://user:secret@127.0.0.1:port"},
+        {"url": "https://127.0.0.1", "verify": "missing.pem"},
+        {"url": "https://127.0.0.1", "verify": 3},
+        {"timeout": "5"},
+        {"timeout": 0},
+        {"token": "secret\nb"},
+        {"token": b"secret"},
+        {"backend": "cuda"},
+    ],
 )
 def test_bad_options_are_refused_at_once(options):
     for client in (ow.Client, ow.AsyncClient):
-        with pytest.raises(ow.InvalidArgument):
+        with pytest.raises(ow.InvalidArgument) as caught:
             client(**options)
+        assert "secret" not in str(caught.value)
 
 
 @pytest.mark.parametrize("listening", [False, True])

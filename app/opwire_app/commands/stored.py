@@ -19,7 +19,7 @@ from opwire_ops.errors import ConnectionFailed, InvalidArgument, show
 from opwire_ops.spec import text
 
 if TYPE_CHECKING:
-    from httpx import Response
+    from opwire._messages import Reply
 
 _Name = Annotated[str, typer.Argument(metavar="NAME", help="The stored tensor's name.")]
 _Url = Annotated[
@@ -59,11 +59,11 @@ def get(
     from opwire import Client, _calls
     from opwire._bodies import NPY
 
-    def save(response: "Response") -> None:
-        if (media := response.headers.get("content-type")) != NPY:
+    def save(reply: "Reply") -> None:
+        if (media := reply.headers.get("content-type")) != NPY:
             raise ConnectionFailed(f"the server sent {show(media)}, not an .npy file as an opwire server does")
-        with placed(output) as partial, partial.open("xb") as file, progress_bar(name, _size(response)) as track:
-            file.writelines(track(response.iter_bytes()))
+        with placed(output) as partial, partial.open("xb") as file, progress_bar(name, _size(reply)) as track:
+            file.writelines(track(reply.chunks()))
 
     if os.path.exists(output) and not output.is_file():  # noqa: PTH110, Path raises for a name that is too long
         raise InvalidArgument(f"cannot write {show(str(output))}: it is not a regular file")
@@ -128,7 +128,7 @@ def _back_up_server(url: str | None, folder: Path) -> None:
     from opwire import Client, _calls
 
     with Client(url) as client:
-        client._download(_calls.backup(), lambda response: _unpack(response.iter_bytes(), _size(response), folder))
+        client._download(_calls.backup(), lambda reply: _unpack(reply.chunks(), _size(reply), folder))
 
 
 def _unpack(chunks: Iterator[bytes], size: int | None, folder: Path) -> None:
@@ -136,8 +136,8 @@ def _unpack(chunks: Iterator[bytes], size: int | None, folder: Path) -> None:
         unpack(track(chunks), folder)
 
 
-def _size(response: "Response") -> int | None:
-    length = response.headers.get("content-length")  # which a proxy may drop
+def _size(reply: "Reply") -> int | None:
+    length = reply.headers.get("content-length")  # which a proxy may drop
     return None if length is None else int(length)
 
 

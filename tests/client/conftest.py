@@ -1,0 +1,28 @@
+import asyncio
+
+import pytest
+
+import opwire
+
+
+class _Awaited:
+    """An `AsyncClient` whose methods are called as those of a `Client` are."""
+
+    def __init__(self, *args, **options):
+        self._client, self._runner = opwire.AsyncClient(*args, **options), asyncio.Runner()
+
+    def __getattr__(self, name):
+        return lambda *args, **options: self._runner.run(getattr(self._client, name)(*args, **options))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.aclose()
+        self._runner.close()
+
+
+@pytest.fixture(params=[opwire.Client, _Awaited], ids=["sync", "async"])
+def connect(request):
+    """Each of the two clients."""
+    return request.param
