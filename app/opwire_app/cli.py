@@ -10,12 +10,14 @@ import typer
 
 from opwire_app import VERSION
 from opwire_app.arguments import read_op, save
+from opwire_app.commands import stored
 from opwire_ops import local, registry
 from opwire_ops.describe import example_fields, field_summary
 from opwire_ops.errors import InvalidArgument, OpwireError, missing_extra
 from opwire_ops.planning import Backend
 from opwire_ops.wire.writing import json_tensor
 
+_FOR_SERVING = ("fastapi", "fastapi_offline", "httptools", "numba", "prometheus_client", "pydantic_settings", "uvicorn")
 _FREE_WORDS = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 app = typer.Typer(
@@ -42,7 +44,7 @@ def _root(
 @app.command(context_settings=_FREE_WORDS, add_help_option=False)
 def serve(context: typer.Context) -> None:
     """Serve the ops over HTTP."""
-    if not all(map(find_spec, ("fastapi", "fastapi_offline", "httptools", "numba", "pydantic_settings", "uvicorn"))):
+    if not all(map(find_spec, _FOR_SERVING)):
         raise missing_extra("serving", "server")
     from opwire_app.server.launch import serve
 
@@ -106,6 +108,10 @@ def run(
     for array in arrays:
         sys.stdout.writelines(part.decode() for part in json_tensor(array))
         print()
+
+
+for _command in (stored.put, stored.get, stored.ls, stored.rm, stored.backup):
+    app.command()(_command)
 
 
 def main() -> None:

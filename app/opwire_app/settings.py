@@ -1,14 +1,25 @@
 """The server's settings. Each is a flag of `opwire serve` and an OPWIRE_ variable; the flag wins."""
 
+from pathlib import Path
 from typing import Annotated
 
-from pydantic import ByteSize, Field, NonNegativeInt, PositiveFloat, PositiveInt
+import platformdirs
+from pydantic import AfterValidator, ByteSize, Field, FilePath, NonNegativeInt, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from opwire_ops.machine import usable_cpus
 from opwire_ops.memory import default_limit
 
+
+def _one_word(token: SecretStr) -> SecretStr:
+    text = token.get_secret_value().strip()  # a secret that was read from a file ends in a line break
+    if not (text and text.isascii() and text.isprintable()):
+        raise ValueError("a token is one line of ASCII text")
+    return SecretStr(text)
+
+
 Size = Annotated[ByteSize, Field(gt=0)]
+Token = Annotated[SecretStr, AfterValidator(_one_word)]
 
 
 class Settings(BaseSettings):
@@ -27,20 +38,39 @@ class Settings(BaseSettings):
     """Server processes."""
     threads: PositiveInt | None = None
     """Threads for one kernel; if unset, the usable CPUs divided among the workers."""
+    store: Path = platformdirs.user_data_path("opwire") / "store"
+    """The folder of stored tensors and saved graphs."""
+    read_only: bool = False
+    """Refuse every write, and change nothing in the store's folder."""
+    token: Token | None = None
+    """The bearer token that may read and write. With either token set, every request needs one."""
+    read_token: Token | None = None
+    """The bearer token that may do all but write."""
+    tls_cert: FilePath | None = None
+    """A PEM certificate chain, to serve HTTPS."""
+    tls_key: FilePath | None = None
+    """Its private key, unless that is in the same file."""
     max_request_bytes: Size = ByteSize(2**30)
-    """The largest body."""
+    """The largest body, but for a streamed .npy file."""
     max_json_bytes: Size = ByteSize(64 * 2**20)
     """The largest JSON body, and the most of a msgpack body outside its bin values."""
     max_memory_bytes: Size = ByteSize(default_limit())
     """Bodies, intermediates and outputs in flight, divided among the workers; half of the usable memory."""
+    max_store_bytes: Size = ByteSize(64 * 2**30)
+    """The files of all stored tensors and saved graphs."""
     max_queue: NonNegativeInt = 1024
     """Requests that may wait for a thread, in each worker."""
-    timeout: PositiveFloat = 60.0
+    timeout: Annotated[float, Field(gt=0, le=10**9)] = 60.0
     """Seconds for each of: receiving a body, running it (the wait included), and sending its reply."""
+    access_log: bool = False
+    """Log every request, and not only those that fail or bring an X-Request-Id."""
 
     @property
     def kernel_threads(self) -> int:
         return self.threads or max(1, usable_cpus() // self.workers)
 
     def as_environment(self) -> dict[str, str]:
-        return {f"OPWIRE_{name.upper()}": str(value) for name, value in self.model_dump(exclude_none=True).items()}
+        return {
+            f"OPWIRE_{name.upper()}": value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+            for name, value in self.model_dump(exclude_none=True).items()
+        }

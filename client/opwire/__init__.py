@@ -25,6 +25,8 @@ from opwire_ops.errors import (
     UnsupportedMediaType,
 )
 from opwire_ops.gradients import grad
+from opwire_ops.importers.onnx import from_onnx
+from opwire_ops.importers.tensorflow import from_tensorflow
 from opwire_ops.local import run
 from opwire_ops.op import Op
 from opwire_ops.registry import all_ops as _all_ops
@@ -59,6 +61,8 @@ __all__ = [
     "UnknownOp",
     "UnsupportedMediaType",
     "build",
+    "from_onnx",
+    "from_tensorflow",
     "grad",
     "run",
 ]

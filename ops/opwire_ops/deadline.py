@@ -1,20 +1,26 @@
-"""How long a request's work is still wanted."""
+"""How long a request's work is still wanted, and how much of it may be done on the present thread."""
 
 import math
 import time
 
 from opwire_ops.errors import DeadlineExceeded
 
+# Work is counted in elements that a kernel moves, of about a nanosecond each.
+A_WAIT = 1 << 20  # on a lock or a disk
 
-class WouldWait(Exception):
-    """Raised in place of waiting, on a thread that must not."""
+
+class TooHeavy(Exception):
+    """Raised in place of doing `work` on a thread that is kept for less. Nothing has been written yet."""
+
+    def __init__(self, work: float) -> None:
+        self.work = work
 
 
 class Deadline:
     def __init__(self, seconds: float = math.inf) -> None:
         self.at = time.monotonic() + seconds
         self.abandoned = False  # its client has gone
-        self.may_wait = True
+        self.most_work = math.inf
 
     def check(self) -> None:
         if self.abandoned:
@@ -22,7 +28,10 @@ class Deadline:
         if time.monotonic() > self.at:
             raise DeadlineExceeded("the request ran past the server's time limit (timeout)")
 
+    def afford(self, work: float) -> None:
+        if work > self.most_work:
+            raise TooHeavy(work)
+
     def before_waiting(self) -> None:
-        if not self.may_wait:
-            raise WouldWait
+        self.afford(A_WAIT)
         self.check()

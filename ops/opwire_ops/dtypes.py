@@ -80,6 +80,11 @@ def convert(array: Array, dtype: str) -> Array:
     return narrow.astype(NUMPY[dtype])
 
 
+def bytes_in(array: Array) -> memoryview:
+    """Its elements in C order and native byte order, copied only if they are not so already."""
+    return np.asarray(array, NUMPY[name_of(array.dtype)], order="C").ravel().view(np.uint8).data
+
+
 def real(dtype: str) -> str:
     """The dtype of a result that needs fractions: integers give float64."""
     return dtype if dtype in FLOATS else "float64"

@@ -1,4 +1,4 @@
-"""The CPUs and memory that this process may use, which in a container are fewer than the machine has."""
+"""The CPUs, memory and open files that this process may use. A container has fewer than its machine."""
 
 import math
 import os
@@ -16,6 +16,17 @@ def usable_cpus(root: Path = Path("/")) -> int:
 def usable_memory(root: Path = Path("/")) -> int:
     limits = [*_limits(root, "", "memory.max"), *_limits(root, "memory", "memory.limit_in_bytes")]
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(limit for (limit,) in limits)])
+
+
+def allow_many_open_files() -> None:
+    """The usual soft limit of 1024 is fewer than a store's maps and a server's connections need."""
+    import resource  # not on Windows, where the SDK still runs
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (max(soft, 10_240) if hard == resource.RLIM_INFINITY else hard, hard)
+        )
 
 
 def _limits(root: Path, controller: str, *files: str) -> Iterator[list[int]]:

@@ -1,5 +1,6 @@
 """A table with some rows changed, at the cost of those rows alone."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,10 +31,19 @@ class Patched:
         return self.rows.nbytes + self.values.nbytes
 
     def whole(self) -> Array:
-        result = self.table.copy()
-        if self.values.size:
-            result.reshape(-1, self.values.shape[1])[self.rows] = self.values
-        return result
+        return self._between(0, self.table.size // self.values.shape[1]).reshape(self.shape)
+
+    def blocks(self, size: int) -> Iterator[Array]:
+        """The whole result in C order, about `size` bytes at a time."""
+        width = self.values.shape[1]
+        step = max(1, size // (width * self.dtype.itemsize))
+        return (self._between(first, first + step) for first in range(0, self.table.size // width, step))
+
+    def _between(self, first: int, end: int) -> Array:
+        block = self.table.reshape(-1, self.values.shape[1])[first:end].copy()
+        inside = slice(*np.searchsorted(self.rows, [first, end]))
+        block[self.rows[inside] - first] = self.values[inside]
+        return block
 
     def correct(self, gathered: Array, at: Addresses) -> None:
         """Turn what a gather took from `table` into what it would take from the whole result."""
@@ -42,13 +52,13 @@ class Patched:
         # Both kinds of row are some last axes of the table, so the longer is a whole number of the shorter.
         width = self.values.shape[1]
         unit = min(at.width, width)
-        rows, within_row = np.divmod(subdivide(at.rows(), at.width // unit), width // unit)
+        rows, within_row = np.divmod(_subdivide(at.rows(), at.width // unit), width // unit)
         places = np.searchsorted(self.rows, rows).clip(max=len(self.rows) - 1)
         changed = self.rows[places] == rows
         values = self.values.reshape(len(self.rows), -1, unit)
         gathered.reshape(-1, unit)[changed] = values[places[changed], within_row[changed]]
 
 
-def subdivide(rows: Array, parts: int) -> Array:
+def _subdivide(rows: Array, parts: int) -> Array:
     """The same places in a table whose rows are each cut into `parts`."""
     return np.ravel(rows[:, None] * parts + np.arange(parts))

@@ -1,5 +1,6 @@
 """What a run will do: the nodes that it needs, the pairs that it fuses, and when each value can go."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,8 @@ from opwire_ops.spec import Spec, bytes_of, size_of
 from opwire_ops.tensors import Key, Stored, key_of
 
 Backend: TypeAlias = Literal["auto", "numpy", "numba"]
+
+_SLOWEST_ON_NUMPY, _SENDING = 32, 16  # the work of one element
 
 
 @dataclass
@@ -60,6 +63,18 @@ class Plan:
         """What runs: `numpy`, `numba` or `mixed`."""
         on_numba = {step.on_numba for step in self.steps}
         return "mixed" if len(on_numba) > 1 else "numba" if True in on_numba else "numpy"
+
+    @property
+    def work(self) -> float:
+        """A rough cost of running it and sending its outputs, in the units of `deadline.py`."""
+        total = 0.0
+        for step in self.steps:
+            # Of a table, only the rows that are picked or patched are touched.
+            read = step.specs[1:] if step.patches or isinstance(step.node, RowGather) else step.specs
+            written = [] if step.patches else self.inference.results[step.node]
+            total += _elements([*read, *written]) * (1 if step.on_numba else _SLOWEST_ON_NUMPY)
+        sent = [spec for spec, name in zip(self.inference.outputs, self.into, strict=True) if name is None]
+        return total + _SENDING * _elements(sent)
 
     def _needed_steps(self, numba: bool) -> list[Step]:
         """Back from the outputs. A node is left out if others need only a shape that inference has found."""
@@ -109,6 +124,11 @@ class Plan:
         for key, step in last_use.items():
             if key not in kept:
                 step.frees.append(key)
+
+
+def _elements(specs: list[Spec]) -> float:
+    """An empty axis counts as one, since the other axes may still be walked."""
+    return sum([math.inf if None in spec.shape else math.prod(filter(None, spec.shape)) for spec in specs])
 
 
 def _pays_to_fuse(gather: Step, rows: Spec, segment_ids: Spec) -> bool:

@@ -26,5 +26,9 @@ def find(name_or_hash: str | int) -> type["Op"]:
     raise UnknownOp(f"there is no op {show(name_or_hash)}{suggest(name_or_hash, names)}")
 
 
+def has(name: str) -> bool:
+    return name in _OPS
+
+
 def all_ops() -> list[type["Op"]]:
     return sorted(set(_OPS.values()), key=lambda op: op.op_name)

@@ -127,7 +127,7 @@ class Output(Tensor):
 
 
 def key_of(tensor: object) -> Key:
-    """What makes two mentions one value: the name of a placeholder or a stored tensor, or else the object's identity."""
+    """What makes two mentions one value: the name of a placeholder or a stored tensor, or else its identity."""
     if isinstance(tensor, Output):
         return id(tensor.op), tensor.index
     if isinstance(tensor, Stored):

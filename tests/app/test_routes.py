@@ -108,7 +108,7 @@ def test_errors(server, path, body, media, status, code, message):
 
 
 def test_wrong_methods_say_what_is_allowed(server):
-    for method, path, allowed in ("GET", "/exec", "POST"), ("PUT", "/ops/neg", "GET, POST"):
+    for method, path, allowed in ("GET", "/exec", "POST"), ("PUT", "/ops/neg", "GET, HEAD, POST"):
         response = server.http.request(method, path)
         assert (*refusal(response), response.headers["allow"]) == (405, "method_not_allowed", allowed)
 

@@ -1,6 +1,6 @@
 import asyncio
+import math
 import threading
-import time
 
 import httpx
 import pytest
@@ -9,43 +9,100 @@ import opwire
 from opwire_app.server.app import create_app
 from opwire_app.server.scheduler import Scheduler
 from opwire_app.settings import Settings
+from opwire_ops.deadline import A_WAIT, Deadline
+from opwire_ops.memory import Budget, Lease
 from tests.support.servers import refusal
 
 
-class Blocked:
-    def __init__(self, gate, patience=60):
-        self.gate, self.deadline = gate, time.monotonic() + patience
+class Busy:
+    """A scheduler whose heavy lane is full until `gate` is set."""
 
-    def __call__(self):
+    def __init__(self):
+        self.scheduler, self.gate = Scheduler(Settings(threads=1, max_queue=1)), threading.Event()
+        self.running = [self.start(self.block) for _ in range(3)]
+
+    def block(self):
         return self.gate.wait(60)
+
+    def start(self, job, work=math.inf, deadline=None, gone=None):
+        return asyncio.create_task(self.scheduler.run(job, work, deadline or Deadline(60), Lease(Budget(0)), gone))
+
+    async def __aenter__(self):
+        await asyncio.sleep(0)
+        return self
+
+    async def __aexit__(self, *_):
+        self.gate.set()
+        assert all(await asyncio.gather(*self.running))
 
 
 def test_the_queue_is_bounded_in_length_and_in_time(thread_count):
     async def scenario():
-        scheduler, gate = Scheduler(Settings(threads=1, max_queue=1)), threading.Event()
-        running = [asyncio.create_task(scheduler.run(Blocked(gate))) for _ in range(3)]
-        await asyncio.sleep(0)
-        with pytest.raises(opwire.DeadlineExceeded):
-            await scheduler.run(Blocked(gate, patience=0.01))
-        waiting = asyncio.create_task(scheduler.run(Blocked(gate)))
-        await asyncio.sleep(0)
-        with pytest.raises(opwire.Overloaded, match="max_queue"):
-            await scheduler.run(Blocked(gate))
-        gate.set()
-        return await asyncio.gather(*running, waiting)
+        async with Busy() as busy:
+            with pytest.raises(opwire.DeadlineExceeded):
+                await busy.start(busy.block, deadline=Deadline(0.01))
+            busy.running.append(busy.start(busy.block))
+            await asyncio.sleep(0)
+            with pytest.raises(opwire.Overloaded, match="max_queue"):
+                await busy.start(busy.block)
 
-    assert asyncio.run(scenario()) == [True] * 4
+    asyncio.run(scenario())
 
 
-def test_a_fault_of_ours_is_a_500_with_a_request_id_and_no_detail(monkeypatch, caplog, thread_count):
+def test_a_light_job_does_not_wait_for_heavy_ones(thread_count):
+    async def scenario():
+        async with Busy() as busy:
+            assert "light" in await busy.start(lambda: threading.current_thread().name, A_WAIT)
+
+    asyncio.run(scenario())
+
+
+def test_a_job_moves_to_where_its_work_fits(thread_count):
+    scheduler, deadline, lease, places = Scheduler(Settings()), Deadline(60), Lease(Budget(10)), []
+    scheduler.ready = True
+
+    def job():
+        places.append(threading.current_thread().name.split("_")[0])
+        lease.reserve(10, "a test")
+        deadline.before_waiting()
+        deadline.afford(2**40)
+
+    asyncio.run(scheduler.run(job, 0, deadline, lease, None))
+    assert places == ["MainThread", "opwire-light", "opwire-heavy"]
+
+
+def test_work_is_dropped_when_its_client_goes(thread_count):
+    async def scenario():
+        async with Busy() as busy:
+            gone, ran = asyncio.Event(), []
+            queued = busy.start(lambda: ran.append(True), gone=gone.wait)
+            await asyncio.sleep(0)
+            gone.set()
+            with pytest.raises(opwire.DeadlineExceeded, match="client has gone"):
+                await queued
+            assert (ran, busy.scheduler.waiting) == ([], 0)
+
+            def until_stopped():
+                while not busy.gate.wait(0.001):
+                    deadline.check()
+
+            deadline = Deadline(60)
+            with pytest.raises(opwire.DeadlineExceeded, match="client has gone"):
+                await busy.start(until_stopped, A_WAIT, deadline, gone.wait)
+
+    asyncio.run(scenario())
+
+
+def test_a_fault_of_ours_is_a_500_with_a_request_id_and_no_detail(monkeypatch, caplog, tmp_path, thread_count):
     monkeypatch.setattr(opwire.Neg, "_compute", lambda *_: {}["secret"])
 
     async def post():
-        transport = httpx.ASGITransport(create_app(), raise_app_exceptions=False)
-        async with httpx.AsyncClient(transport=transport) as http:
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(create_app(Settings(store=tmp_path)))) as http:
             return await http.post("http://127.0.0.1/ops/neg", json={"x": 1})
 
     response = asyncio.run(post())
     assert refusal(response) == (500, "internal")
     assert "secret" not in response.text
-    assert response.json()["error"].split()[-1] in caplog.text
+    assert response.json()["error"].split()[-1] == response.headers["x-request-id"]
+    assert response.headers["x-request-id"] in caplog.text
+    assert "secret" in caplog.text

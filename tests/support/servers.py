@@ -2,11 +2,13 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -50,19 +52,23 @@ def refusal(response):
 
 
 class Server:
-    def __init__(self, *flags, until="ready", **variables):
+    """It has an empty store of its own, unless a flag or a variable names one. With `verify`, it is called by HTTPS."""
+
+    def __init__(self, *flags, until="ready", verify=None, **variables):
         self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
-        self.http = httpx.Client(base_url=self.url, timeout=120)
-        self._start = [COMMAND, "serve", "--port", str(self.port), *flags], environment(**variables)
+        self.url = f"{'https' if verify else 'http'}://127.0.0.1:{self.port}"
+        self.http = httpx.Client(base_url=self.url, timeout=120, verify=verify or False)
+        self._folder = tempfile.TemporaryDirectory()
+        variables = environment(
+            **{"OPWIRE_STORE": f"{self._folder.name}/store", "TMPDIR": self._folder.name} | variables
+        )
+        self.store = Path(variables["OPWIRE_STORE"])
+        self._start = [COMMAND, "serve", "--port", str(self.port), *map(str, flags)], variables
         self._until = until
 
     def __enter__(self):
-        self._log = tempfile.TemporaryFile()
-        command, variables = self._start
-        self.process = subprocess.Popen(command, env=variables, stdout=self._log, stderr=subprocess.STDOUT)
         try:
-            self.wait_until(self._until)
+            self.start()
         except BaseException:
             self.__exit__()
             raise
@@ -70,9 +76,24 @@ class Server:
 
     def __exit__(self, *_):
         self.http.close()
-        self.process.terminate()
+        self.kill()
+        self._folder.cleanup()
+
+    def start(self):
+        command, variables = self._start
+        with Path(self._folder.name, "log").open("ab") as log:
+            self.process = subprocess.Popen(command, env=variables, stdout=log, stderr=log, process_group=0)
+        self.wait_until(self._until)
+
+    def kill(self):
+        """kill -9, of the launcher and all its workers."""
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait(60)
-        self._log.close()
+
+    @property
+    def log(self):
+        return Path(self._folder.name, "log").read_text()
 
     def wait_until(self, state):
         for _ in range(3600):
@@ -84,8 +105,7 @@ class Server:
             except httpx.TransportError:
                 pass
             time.sleep(0.05)
-        self._log.seek(0)
-        raise AssertionError(f"the server is not {state}:\n{self._log.read().decode()}")
+        raise AssertionError(f"the server is not {state}:\n{self.log}")
 
     def post(self, path, body, media=JSON, **headers):
         if isinstance(body, dict | list):

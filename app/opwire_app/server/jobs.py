@@ -1,86 +1,90 @@
-"""One request's way from its body to its reply: decode, build ops, infer, execute, encode."""
+"""Every request's way from its ops to its reply: lock, infer, execute, encode, commit."""
 
-import math
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from typing import Any, NamedTuple, TypeVar
 
-import msgspec
+import numpy as np
 
+from opwire_app.server.call import Call
 from opwire_ops import dtypes
-from opwire_ops.deadline import Deadline
-from opwire_ops.errors import within
+from opwire_ops.deadline import A_WAIT
+from opwire_ops.deferred import resolve, unresolved
+from opwire_ops.dtypes import Array
 from opwire_ops.execution import execute
+from opwire_ops.graph import Graph
 from opwire_ops.inference import Inference
 from opwire_ops.memory import Lease
 from opwire_ops.planning import Plan
-from opwire_ops.spec import size_of
-from opwire_ops.wire.json_values import JsonValue
-from opwire_ops.wire.msgpack_values import MsgpackValue
-from opwire_ops.wire.requests import Fields, Request
-from opwire_ops.wire.values import Allowance
-from opwire_ops.wire.writing import JSON, MSGPACK, Piece, json_bound, to_json, to_msgpack
+from opwire_ops.spec import Spec
+from opwire_ops.tensors import Stored
+from opwire_ops.wire.requests import Request
 
-# Handing a job to a thread costs about 0.2 ms, so work that is shorter than that stays on the event loop.
-_TINY_BODY = 1 << 13
-_TINY_NODES = 8
-_TINY_ELEMENTS = 1 << 12
+T = TypeVar("T")
 
-ENCODERS: dict[str, Callable[[Any], bytes]] = {JSON: msgspec.json.encode, MSGPACK: msgspec.msgpack.encode}
+_A_NODE = 1 << 15  # the work of inferring and starting one
+_NO_TRANSACTION: nullcontext[Any] = nullcontext()
 
 
-@dataclass
-class Job:
-    read: Callable[[Fields], Request]
-    computes: bool  # or else it only infers
-    body: memoryview
-    request_type: str
-    reply_type: str
-    allowance: Allowance
-    deadline: float
-    _prepared: tuple[Request, Plan | Inference] | None = field(default=None, init=False)
+class Result(NamedTuple):
+    outputs: list[Array | Stored]
+    shapes: list[tuple[int, ...]]
+    dtypes: list[str]
+    backend: str
+    names: list[str] | None
 
-    def is_tiny(self) -> bool:
-        if len(self.body) > _TINY_BODY:
-            return False
-        _, plan = self._prepare()
-        if isinstance(plan, Inference):
-            return True
-        results = [spec for step in plan.steps for spec in plan.inference.results[step.node]]
-        sizes = [size_of(tuple(dim if dim is None else dim or 1 for dim in spec.shape)) for spec in results]
-        return len(plan.steps) <= _TINY_NODES and sum(size or math.inf for size in sizes) <= _TINY_ELEMENTS
 
-    def __call__(self) -> list[Piece]:
-        request, plan = self._prepare()
-        names = {} if request.names is None else {"names": request.names}
-        if isinstance(plan, Inference):
-            inferred = {"shapes": [x.shape for x in plan.outputs], "dtypes": [x.dtype for x in plan.outputs]}
-            return [ENCODERS[self.reply_type](inferred | names)]
-        outputs = execute(plan, self._lease, Deadline(self.deadline - time.monotonic()))
-        rest = {
-            "shapes": [output.shape for output in outputs],
-            "dtypes": [dtypes.name_of(output.dtype) for output in outputs],
-            "backend": plan.backend,
-        }
-        if self.reply_type == MSGPACK:
-            return to_msgpack("outputs", outputs, rest | names)
-        self._lease.reserve(sum(map(json_bound, outputs)), "the reply as JSON (msgpack needs none)")
-        return to_json("outputs", outputs, rest | names)
+def compute(call: Call, request: Request, encode: Callable[[Result], T]) -> T:
+    """The reply is made before the commit, so that nothing can fail after it."""
+    graph, feeds = request.graph, request.feeds or {}
+    if len(graph.nodes) == 1:
+        call.label = graph.nodes[0].op_name
+    reads = [*graph.stored, *(feed.name for feed in feeds.values() if isinstance(feed, Stored))]
+    if writes := [name for name in request.into or () if name]:
+        call.require_write()
+    call.deadline.afford(_A_NODE * len(graph.nodes) + (A_WAIT if writes or _infers_from_stored(request) else 0))
+    with call.service.store.transaction(reads, writes, call.deadline) if reads or writes else _NO_TRANSACTION as store:
+        stored = {name: store.read(name) for name in reads}
+        feeds = {name: stored[feed.name] if isinstance(feed, Stored) else feed for name, feed in feeds.items()}
+        plan = Plan(_resolved(graph, stored), feeds, request.backend, stored, request.into)
+        for name, spec in zip(plan.into, plan.inference.outputs, strict=True):
+            if name:
+                store.check_dtype(name, spec.dtype)
+        call.deadline.afford(plan.work)
+        values = execute(plan, call.lease, call.deadline)
+        named = list(zip(plan.into, values, strict=True))
+        outputs = [Stored(name) if name else _apart(value, stored, call.lease) for name, value in named]
+        shapes, kinds = [value.shape for value in values], [dtypes.name_of(value.dtype) for value in values]
+        reply = encode(Result(outputs, shapes, kinds, plan.backend, request.names))
+        if writes:
+            store.write({name: value for name, value in named if name})
+        return reply
 
-    @property
-    def _lease(self) -> Lease:
-        return self.allowance.lease
 
-    def _prepare(self) -> tuple[Request, Plan | Inference]:
-        if self._prepared is None:
-            reader = JsonValue if self.request_type == JSON else MsgpackValue
-            with within("the body"):
-                fields = reader.root(self.body, self.allowance).entries()
-            request = self.read(fields)
-            graph = request.graph
-            self._prepared = (
-                request,
-                Plan(graph, backend=request.backend) if self.computes else Inference(graph),
-            )
-        return self._prepared
+def infer(call: Call, graph: Graph) -> list[Spec]:
+    call.deadline.afford(_A_NODE * len(graph.nodes) + (A_WAIT if graph.stored else 0))
+    with call.service.store.transaction(graph.stored, [], call.deadline) as store:
+        stored = {name: store.read(name) for name in graph.stored}
+        return [Spec(x.dtype, x.shape) for x in Inference(_resolved(graph, stored), None, stored).outputs]
+
+
+def _resolved(graph: Graph, stored: Mapping[str, Array]) -> Graph:
+    if not unresolved(graph):
+        return graph
+    return resolve(graph, {name: Spec(array.dtype, array.shape) for name, array in stored.items()})
+
+
+def _infers_from_stored(request: Request) -> bool:
+    """Whether inference may read a stored tensor's values, of which there can be any number."""
+    if any(isinstance(feed, Stored) for feed in (request.feeds or {}).values()):
+        return True
+    nodes = request.graph.nodes if request.graph.stored else ()
+    return any(x.role.sets_shape and isinstance(x.tensor, Stored) for node in nodes for x in node._operands)
+
+
+def _apart(output: Array, stored: Mapping[str, Array], lease: Lease) -> Array:
+    """The output in memory that stays as it is when the locks are gone."""
+    if output.flags.writeable or not any(np.may_share_memory(output, table) for table in stored.values()):
+        return output
+    lease.reserve(output.nbytes, "a copy of a stored tensor to send")
+    return output.copy()

@@ -1,10 +1,23 @@
-"""uvicorn's fast HTTP/1.1 protocol, mended for clients that offer to upgrade."""
+"""uvicorn's fast HTTP/1.1 protocol, with bounds on a request's head, and mended for clients that offer to upgrade."""
+
+import asyncio
 
 import httptools
 import msgspec
+from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from opwire_ops.errors import Malformed
+
+_SERVER = "opwire.server"  # a key of the scope's state
+_LONGEST_HEAD = 1 << 16
+_HEAD_SECONDS = 30
+
+
+def is_stopping(scope: Scope) -> bool:
+    """Whether uvicorn has been told to stop, and serves only for long enough that a load balancer sees that."""
+    server = scope.get("state", {}).get(_SERVER)
+    return bool(server and server.lame_duck)
 
 
 class Protocol(HttpToolsProtocol):
@@ -12,8 +25,33 @@ class Protocol(HttpToolsProtocol):
     the body for the new protocol's and drops it. So such a request is parsed again without the header.
     """
 
+    _head: tuple[int, float] | None = None  # of one that is arriving: its bytes so far, and when it is due
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.app_state[_SERVER] = self.server_state
+        self.timeout_keep_alive_task = self.loop.call_later(_HEAD_SECONDS, transport.close)
+
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
+        continues_a_head = self._head
+        self._parse(data)
+        if self._head is None:
+            if self.cycle is None or self.cycle.response_complete:  # the rest of a refused body, or blank lines
+                self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.transport.close)
+            return
+        size, due = self._head
+        self._head = size + (len(data) if self._head is continues_a_head else 0), due
+        if self._head[0] > _LONGEST_HEAD:
+            self._refuse(f"the request's head is over {_LONGEST_HEAD} bytes")
+        elif self.cycle is None or self.cycle.response_complete:
+            self.timeout_keep_alive_task = self.loop.call_at(due, self.transport.close)
+
+    def on_message_begin(self) -> None:
+        self._head = 0, self.loop.time() + _HEAD_SECONDS
+        super().on_message_begin()
+
+    def _parse(self, data: bytes) -> None:
         while data:
             try:
                 self.parser.feed_data(data)
@@ -30,6 +68,7 @@ class Protocol(HttpToolsProtocol):
                 return
 
     def on_headers_complete(self) -> None:
+        self._head = None
         if not self.parser.should_upgrade():
             super().on_headers_complete()
 
@@ -43,8 +82,8 @@ class Protocol(HttpToolsProtocol):
             [start, *(b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"), b"\r\n"]
         )
 
-    def _refuse(self) -> None:
-        body = msgspec.json.encode({"error": "the request is not valid HTTP/1.1", "code": Malformed.code})
+    def _refuse(self, message: str = "the request is not valid HTTP/1.1") -> None:
+        body = msgspec.json.encode({"error": message, "code": Malformed.code})
         head = b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\ncontent-length: %d\r\nconnection: close"
         self.transport.write(head % len(body) + b"\r\n\r\n" + body)
         self.transport.close()

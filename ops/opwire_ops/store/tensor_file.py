@@ -4,7 +4,7 @@ import math
 import mmap
 import os
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
@@ -52,9 +52,10 @@ def header(name: str, spec: Spec) -> bytes:
     return len(text).to_bytes(8, "little") + text
 
 
-def read_entries(file: BinaryIO) -> dict[str, Entry]:
+def read_entries(file: BinaryIO | mmap.mmap) -> dict[str, Entry]:
     """The file's tensors by key, each checked to lie within it."""
-    size = file.seek(0, os.SEEK_END)
+    file.seek(0, os.SEEK_END)
+    size = file.tell()
     file.seek(0)
     length = int.from_bytes(file.read(8), "little")
     if length > min(size - 8, _LONGEST_HEADER):
@@ -68,6 +69,24 @@ def read_entries(file: BinaryIO) -> dict[str, Entry]:
     if (version := metadata.get(_STAMP, str(FORMAT))) != str(FORMAT):
         raise InvalidArgument(f"it has format {show(version)}, which needs a later opwire")
     return {key: _entry(key, each, 8 + length, size) for key, each in described.items()}
+
+
+class Table(NamedTuple):
+    """A stored tensor: the one tensor of a mapped file of `size` bytes."""
+
+    array: Array
+    offset: int
+    size: int
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.array.dtype, self.array.shape)
+
+
+def read_table(contents: mmap.mmap) -> Table:
+    if len(entries := list(read_entries(contents).values())) != 1:
+        raise InvalidArgument(f"it holds {len(entries)} tensors, expected one")
+    return Table(entries[0].view(contents), entries[0].offset, len(contents))
 
 
 def _entry(key: str, described: _Described, start: int, size: int) -> Entry:

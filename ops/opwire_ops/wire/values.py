@@ -5,11 +5,12 @@ Decoding a whole body first would let a few megabytes of empty lists become a gi
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 import msgspec
 
+from opwire_ops.deadline import Deadline
 from opwire_ops.errors import InvalidArgument, Malformed, TooLarge, show, unknown_field
 from opwire_ops.limits import MAX_RANK
 from opwire_ops.memory import Lease
@@ -20,6 +21,7 @@ R = TypeVar("R")
 Kind: TypeAlias = Literal["an object", "a list", "binary data", "a single value"]
 Scalar: TypeAlias = bool | int | float | str | None
 
+_WORK_A_BYTE = 32
 _MOST_FIELDS = 64  # more than any object has, so that a few strays get the better message
 
 
@@ -29,10 +31,12 @@ class Allowance:
 
     limit: int
     lease: Lease
+    deadline: Deadline = field(default_factory=Deadline)
     spent: int = 0
 
     def spend(self, size: int) -> None:
         self.spent += size
+        self.deadline.afford(_WORK_A_BYTE * self.spent)
         if self.spent > self.limit:
             raise TooLarge(
                 f"the body has over {self.limit} bytes outside bin values (max_json_bytes); send tensors as bin"

@@ -1,8 +1,10 @@
 """Writing bodies that hold tensors. A body is a list of pieces, so that large arrays go out from where they are."""
 
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import msgpack
@@ -70,16 +72,21 @@ class _MsgpackWriter:
         if not isinstance(tensor, np.ndarray):
             self.add(pack(_plain(tensor)))
         else:
-            if tensor.nbytes >= 2**32:
-                raise TooLarge(f"a tensor of {tensor.nbytes} bytes is over msgpack's fixed limit of 4 GiB")
-            dtype = dtypes.name_of(tensor.dtype)
-            values = [pack(dtype), pack(tensor.shape), b"\xc6" + tensor.nbytes.to_bytes(4)]
-            # A string's header may take 0, 1, 2 or 4 bytes more than it needs, so the three keys can put the
-            # data on an 8-byte boundary, where the reader uses it in place.
-            padding = -(self._size + _KEYS_SIZE + sum(map(len, values))) % 8
-            keys = [spellings[bool(padding >> bit & 1)] for bit, spellings in enumerate(_KEYS)]
-            self.add(b"\x83" + b"".join(key + value for key, value in zip(keys, values, strict=True)))
-            self.add(np.asarray(tensor, dtypes.NUMPY[dtype], order="C").ravel().view(np.uint8).data)
+            self.add(msgpack_head(dtypes.name_of(tensor.dtype), tensor.shape, self._size % 8))
+            self.add(dtypes.bytes_in(tensor))
+
+
+@lru_cache(maxsize=1024)
+def msgpack_head(dtype: str, shape: tuple[int, ...], position: int = 0) -> bytes:
+    """What comes before a tensor's data, for a tensor that starts `position` bytes past an 8-byte boundary."""
+    if (size := math.prod(shape) * dtypes.NUMPY[dtype].itemsize) >= 2**32:
+        raise TooLarge(f"a tensor of {size} bytes is over msgpack's fixed limit of 4 GiB")
+    values = [msgpack.packb(dtype), msgpack.packb(shape), b"\xc6" + size.to_bytes(4)]
+    # A string's header may take 0, 1, 2 or 4 bytes more than it needs, so the three keys can put the data on an
+    # 8-byte boundary, where the reader uses it in place.
+    padding = -(position + _KEYS_SIZE + sum(map(len, values))) % 8
+    keys = [spellings[bool(padding >> bit & 1)] for bit, spellings in enumerate(_KEYS)]
+    return b"\x83" + b"".join(key + value for key, value in zip(keys, values, strict=True))
 
 
 _KEYS = (
@@ -124,8 +131,10 @@ def _strict_json(plain: Any) -> bytes:
     return text if isinstance(plain, dict) else re.sub(rb"NaN|-?Infinity", rb'"\g<0>"', text)
 
 
-def json_bound(array: Array) -> int:
-    """No array's JSON is longer: 25 bytes hold any float64 and its comma."""
+def json_bound(tensor: Payload) -> int:
+    """The JSON of its numbers is no longer: 25 bytes hold any float64 and its comma."""
+    if isinstance(array := tensor.values if isinstance(tensor, Untyped) else tensor, Spec | Stored):
+        return 0
     return 25 * array.size if dtypes.name_of(array.dtype) in dtypes.FLOATS else (3 * array.itemsize + 3) * array.size
 
 

@@ -1,0 +1,64 @@
+"""What the store asks of a file system."""
+
+import errno
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from opwire_ops.errors import StorageFull
+
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextmanager
+def reporting_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _FULL:
+            raise StorageFull(f"the store's disk has no room for this write: {error.strerror}") from None
+        raise
+
+
+@contextmanager
+def opened(path: Path, flags: int) -> Iterator[int]:
+    descriptor = os.open(path, flags)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
+    """Never through a memory map, where a full disk would be a SIGBUS."""
+    while (written := os.pwrite(descriptor, data, offset)) < len(data):
+        data, offset = data[written:], offset + written
+
+
+def flush(path: Path) -> None:
+    """Make a file's contents, or a folder's names, last through a power cut."""
+    with suppress(FileNotFoundError), opened(path, os.O_RDONLY) as descriptor:
+        os.fsync(descriptor)
+
+
+def file_size(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0
+
+
+def try_lock(descriptor: int, *, exclusive: bool) -> bool:
+    """The lock belongs to this opening of the file: threads exclude one another, and a killed process lets go."""
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def is_held(path: Path) -> bool:
+    with suppress(FileNotFoundError), opened(path, os.O_RDWR) as descriptor:
+        return not try_lock(descriptor, exclusive=True)
+    return False

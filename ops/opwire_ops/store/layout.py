@@ -1,0 +1,43 @@
+"""Where things are in a store's folder. A `file` is a path within it, as text."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from opwire_ops.errors import InvalidArgument, NotFound, show, suggest
+from opwire_ops.names import STORED_NAME, check_stored_name
+
+# No name starts with a dot, so none can clash with these.
+JOURNAL, LOCKS, STAGING = ".opwire/journal", ".opwire/locks", ".opwire/staging"
+
+
+class Kind(NamedTuple):
+    noun: str
+    folder: str
+    suffix: str
+
+    def file(self, name: str) -> str:
+        return f"{self.folder}{check_stored_name(name)}{self.suffix}"
+
+    def names(self, root: Path) -> list[str]:
+        pattern = re.compile(f"({STORED_NAME}){re.escape(self.suffix)}")
+        with suppress(FileNotFoundError), os.scandir(root / self.folder) as entries:
+            return sorted(match[1] for entry in entries if (match := pattern.fullmatch(entry.name)))
+        return []
+
+    def missing(self, root: Path, name: str) -> NotFound:
+        return NotFound(f"there is no {self.noun} {show(name)}{suggest(name, self.names(root))}")
+
+    def damaged(self, name: str, cause: object) -> InvalidArgument:
+        return InvalidArgument(f"the file of {self.noun} {show(name)} is damaged ({cause}); put it again or delete it")
+
+
+TENSOR = Kind("stored tensor", "", ".safetensors")
+GRAPH = Kind("saved graph", "graphs/", ".msgpack")
+FILE_PATTERN = "|".join(f"{kind.folder}{STORED_NAME}{re.escape(kind.suffix)}" for kind in (TENSOR, GRAPH))
+
+
+def all_files(root: Path) -> list[str]:
+    return [kind.file(name) for kind in (TENSOR, GRAPH) for name in kind.names(root)]

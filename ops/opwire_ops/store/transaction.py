@@ -1,0 +1,121 @@
+"""One request's view of the store: it holds its locks throughout, and makes all of its writes or none."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from opwire_ops import dtypes
+from opwire_ops.deadline import Deadline
+from opwire_ops.dtypes import Array, bytes_in
+from opwire_ops.errors import DtypeMismatch, Overloaded, show, within
+from opwire_ops.patches import Patched
+from opwire_ops.spec import Spec
+from opwire_ops.store import tensor_file
+from opwire_ops.store.changes import Change, Patch, Replace, write_rows
+from opwire_ops.store.disk import is_held, reporting_a_full_disk
+from opwire_ops.store.journal import locked_journal
+from opwire_ops.store.layout import TENSOR
+from opwire_ops.store.locks import Locks, stripes_of
+from opwire_ops.store.maps import Maps
+from opwire_ops.store.staging import Staged
+
+_PAGE = 4096
+_FEW_ROWS = 4096  # that are always patched; more are, while they are fewer than the table's pages
+_LARGEST_PATCH = 2**30
+_BLOCK = 2**24  # bytes of a table that a rewrite holds at one time
+
+
+class Transaction:
+    def __init__(
+        self,
+        root: Path,
+        tables: Maps[tensor_file.Table],
+        limit: int | None,
+        shared: set[int],
+        writes: Collection[str],
+        deadline: Deadline,
+    ) -> None:
+        """`limit` is None for a read-only store. `shared` are the stripes to read, and `writes` the files to write."""
+        self._root, self._tables, self._limit, self._writes, self._deadline = root, tables, limit, writes, deadline
+        self._staged: list[Staged] = []
+        self._locks = Locks(root, shared, stripes_of(writes), deadline, read_only=limit is None)
+        try:
+            if self._locks.any_marked():
+                self._recover()
+        except BaseException:
+            self._locks.release()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for staged in self._staged:
+            staged.close()
+        self._locks.release()
+
+    def _recover(self) -> None:
+        if self._limit is None:
+            raise Overloaded("a write to the store was cut short, and its writer has yet to finish it; try again")
+        self._deadline.before_waiting()
+        with reporting_a_full_disk(), locked_journal(self._root, self._deadline):
+            self._locks.unmark()
+
+    def read(self, name: str) -> Array:
+        """The tensor's own memory, which may change once the transaction ends."""
+        return self._tables.get(name, self._deadline).array
+
+    def check_dtype(self, name: str, dtype: str) -> None:
+        if (self._root / TENSOR.file(name)).exists() and (old := dtypes.name_of(self.read(name).dtype)) != dtype:
+            raise DtypeMismatch(f"into: {show(name)} is {old} but the result is {dtype}; only a put changes a dtype")
+
+    def write(self, values: Mapping[str, Array | Patched]) -> None:
+        changes: list[Change] = []
+        for name, value in values.items():
+            with within(f"into {show(name)}"), reporting_a_full_disk():
+                if not isinstance(value, Patched) or value.values.size:
+                    changes.append(self._change(name, value))
+        self.commit(changes, self._staged)
+        for name, value in values.items():
+            if not isinstance(value, Patched):
+                self._tables.forget(name)
+
+    def commit(self, changes: Sequence[Change], staged: Sequence[Staged] = ()) -> None:
+        if not changes:
+            return
+        with reporting_a_full_disk(), locked_journal(self._root, self._deadline) as journal:
+            self._deadline.check()
+            self._locks.mark()
+            if journal.commit(changes):
+                self._locks.unmark()
+            for each in staged:
+                each.promised = True
+
+    def _change(self, name: str, value: Array | Patched) -> Change:
+        if isinstance(value, Patched) and self._patches_in_place(name, value):
+            return self._patch(name, value)
+        return self._rewrite(name, value)
+
+    def _patches_in_place(self, name: str, patched: Patched) -> bool:
+        """Not if a rewrite is cheaper, nor if a download or a backup is reading the file: that one must not change."""
+        few = len(patched.rows) <= max(_FEW_ROWS, patched.table.nbytes // _PAGE) or patched.values[0].nbytes >= _PAGE
+        return few and patched.nbytes <= _LARGEST_PATCH and not is_held(self._root / TENSOR.file(name))
+
+    def _patch(self, name: str, patched: Patched) -> Patch:
+        table, file = self._tables.get(name, self._deadline), TENSOR.file(name)
+        offsets = table.offset + patched.rows * patched.values[0].nbytes
+        # Some file systems need new blocks to overwrite old ones. Writing the rows as they are finds that out now.
+        write_rows(
+            self._root / file, offsets, bytes_in(patched.table.reshape(-1, patched.values.shape[1])[patched.rows])
+        )
+        return Patch(file, table.size, bytes_in(offsets), bytes_in(patched.values))
+
+    def _rewrite(self, name: str, value: Array | Patched) -> Replace:
+        assert self._limit is not None
+        header = tensor_file.header(name, Spec(value.dtype, value.shape))
+        size = len(header) + (value.table if isinstance(value, Patched) else value).nbytes
+        self._staged.append(staged := Staged(self._root, size, self._limit, self._writes, self._deadline))
+        staged.write(header)
+        for block in value.blocks(_BLOCK) if isinstance(value, Patched) else [value]:
+            staged.write(bytes_in(block))
+        return staged.finish(TENSOR.file(name))
