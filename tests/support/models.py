@@ -2,9 +2,12 @@
 
 import onnx.parser
 import pytest
+import typer
 from onnx import numpy_helper
+from typer.testing import CliRunner
 
 import opwire
+from opwire_app.commands import importing
 
 
 def onnx_model(signature, body, opset=18, **weights):
@@ -20,3 +23,12 @@ def refusal_of(importer, *arguments):
         importer(*arguments)
     assert "\n" not in str(caught.value)
     return str(caught.value)
+
+
+def import_model(server, *arguments):
+    """What `opwire import` prints. It runs in this process, which has the frameworks loaded already."""
+    app = typer.Typer()
+    app.command()(importing.import_model)
+    result = CliRunner().invoke(app, [*map(str, arguments), "--url", server.url], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout

@@ -92,7 +92,7 @@ class _Reader:
         attributes: dict[str, Any] = {"opset": self._opset, "outputs": len(node.output)}
         for attribute in node.attribute:
             expected = schema.attributes.get(attribute.name)
-            if expected is None or expected.type.value != attribute.type:
+            if expected is None or int(expected.type) != attribute.type:  # type: ignore[call-overload]
                 raise InvalidArgument(f"opset {self._opset} gives it no attribute {show(attribute.name)} of that type")
             attributes[attribute.name] = self._attribute(attribute)
         return attributes

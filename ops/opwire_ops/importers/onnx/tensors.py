@@ -15,7 +15,7 @@ _RENAMED = {"float": "float32", "double": "float64"}
 
 
 def read_dtype(code: int) -> str:
-    name = TensorProto.DataType.Name(code).lower()  # type: ignore[arg-type,unused-ignore]
+    name = TensorProto.DataType.Name(code).lower()
     if (dtype := _RENAMED.get(name, name)) not in dtypes.ALL:
         raise DtypeMismatch(f"dtype {name} is not one of {', '.join(dtypes.ALL)}")
     return dtype

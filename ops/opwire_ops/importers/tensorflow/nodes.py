@@ -248,7 +248,6 @@ FREEZE = (
     "freeze the concrete function with tensorflow.python.framework.convert_to_constants."
     "convert_variables_to_constants_v2(function).graph.as_graph_def()"
 )
-ADVICE = dict.fromkeys(
-    ["ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VarHandleOp", "Variable", "VariableV2"],
-    f"it has variables, so {FREEZE}",
-) | dict.fromkeys(["PartitionedCall", "StatefulPartitionedCall"], f"to inline its calls and variables, {FREEZE}")
+_VARIABLES = ["ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VarHandleOp", "Variable", "VariableV2"]
+_CALLS = ["PartitionedCall", "StatefulPartitionedCall"]
+ADVICE = dict.fromkeys(_VARIABLES + _CALLS, f"to turn variables into constants and inline calls, {FREEZE}")
