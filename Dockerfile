@@ -1,33 +1,32 @@
 # Any glibc image will do if its python3 is 3.11 or later and has the venv module.
-ARG BASE=docker.io/library/python:3.11-slim
+ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build
 WORKDIR /src
 COPY . .
 RUN python3 -m venv /opt/opwire \
- && /opt/opwire/bin/pip install --no-cache-dir --constraint constraints.txt '.[server]'
+ && /opt/opwire/bin/pip install --no-cache-dir --constraint constraints.txt '.[server]' \
+ && install deploy/container/* /opt/opwire/bin/
+# The cache is keyed by processor, so another kind compiles its own kernels at start.
+RUN NUMBA_CACHE_DIR=/opt/opwire/kernels /opt/opwire/bin/python3 -m opwire_ops.kernels.warm
 
 FROM ${BASE}
-RUN groupadd --gid 10001 opwire && useradd --uid 10001 --gid 10001 --create-home --no-log-init opwire
+RUN groupadd --gid 10001 opwire \
+ && useradd --uid 10001 --gid 10001 --home-dir /data --no-create-home --no-log-init opwire \
+ && install --directory --owner opwire --group opwire /data
 COPY --from=build /opt/opwire /opt/opwire
+# Docker, Podman and Kubernetes all mount a writable /dev/shm, even over a read-only root.
 ENV PATH=/opt/opwire/bin:$PATH \
-    NUMBA_CACHE_DIR=/home/opwire/.cache/numba \
-    OPWIRE_HOST=0.0.0.0
+    TMPDIR=/dev/shm \
+    NUMBA_CACHE_DIR=/dev/shm/opwire-kernels \
+    OPWIRE_HOST=0.0.0.0 \
+    OPWIRE_STORE=/data
 # Numeric, so that Kubernetes can check runAsNonRoot.
 USER 10001:10001
-WORKDIR /home/opwire
-
-# The cache is keyed by CPU, so another CPU compiles its own kernels at start. So does a user who cannot write
-# to the cache: Numba then refuses to read it too.
-RUN python3 -m opwire_ops.kernels.warm
-
+VOLUME /data
 EXPOSE 8000
-# The start period covers that compile. The check cannot see --port: to move the port, set OPWIRE_PORT.
-HEALTHCHECK --interval=10s --timeout=5s --start-period=3m \
-  CMD ["python3", "-c", "import http.client, os, sys; \
-server = http.client.HTTPConnection('127.0.0.1', int(os.getenv('OPWIRE_PORT') or 8000), timeout=4); \
-server.request('GET', '/health/ready'); \
-sys.exit(server.getresponse().status != 200)"]
+# The start period covers a compile of every kernel.
+HEALTHCHECK --interval=10s --timeout=5s --start-period=3m CMD ["opwire-health"]
 
-ENTRYPOINT ["opwire"]
+ENTRYPOINT ["opwire-entry"]
 CMD ["serve"]
