@@ -1,0 +1,40 @@
+"""Writing an inference reply: a JSON object, and after it the bytes of its binary outputs, from where they are."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import msgspec
+
+from opwire_ops import dtypes
+from opwire_ops.dtypes import Array
+from opwire_ops.memory import Lease
+from opwire_ops.wire.open_inference.datatypes import DATATYPES
+from opwire_ops.wire.writing import Piece, json_bound, json_tensor
+
+
+class Output(NamedTuple):
+    name: str
+    array: Array
+    binary: bool
+
+
+def write_reply(fields: Mapping[str, Any], outputs: Sequence[Output], lease: Lease) -> list[Piece]:
+    """The JSON of `fields` and `outputs`, and then a piece for each binary output."""
+    lease.reserve(sum(json_bound(x.array) for x in outputs if not x.binary), "the reply as JSON (binary needs none)")
+    text = bytearray(_left_open(fields) + b'"outputs":[')
+    for position, (name, array, binary) in enumerate(outputs):
+        text += b"," if position else b""
+        text += _left_open({"name": name, "datatype": DATATYPES[dtypes.name_of(array.dtype)], "shape": array.shape})
+        if binary:
+            text += b'"parameters":{"binary_data_size":%d}}' % array.nbytes
+        else:
+            text += b'"data":['
+            for part in islice(json_tensor(array), 1, None):  # only its opening is not the protocol's
+                text += part
+    text += b"]}"
+    return [memoryview(text), *(dtypes.bytes_in(x.array) for x in outputs if x.binary)]
+
+
+def _left_open(fields: Mapping[str, Any]) -> bytes:
+    return msgspec.json.encode(fields)[:-1] + b","
