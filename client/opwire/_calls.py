@@ -58,7 +58,7 @@ def run(ops: Wanted, feeds: Feeds | None, out: Any, into: Into, backend: str) ->
     if isinstance(into, Mapping):
         raise InvalidArgument("into is a name, or a list with a name or None for each output; got a mapping")
     options = _options(into, backend)
-    writes = Writes.YES if any(options.get("into", ())) else Writes.NO
+    writes = Writes.YES if _stores(into) else Writes.NO
     if isinstance(ops, Op) and feeds is None and (pieces := write_lone_op(ops, options)):
         return Call("POST", "/exec", _reader(ops, ops._output_count, out, options), msgpack_body(pieces), writes)
     graph = graph_of(ops)
@@ -153,7 +153,7 @@ def run_graph(name: str, feeds: Feeds | None, into: NamedInto, backend: str) -> 
         return dict(zip(*_replies.outputs(body), strict=True))
 
     body = msgpack_body(write_feeds(feeds, _options(into, backend)))
-    return Call("POST", f"{_graph_path(name)}/run", read, body, Writes.MAYBE)
+    return Call("POST", f"{_graph_path(name)}/run", read, body, Writes.YES if _stores(into) else Writes.MAYBE)
 
 
 def graphs() -> Call[list[Entry]]:
@@ -172,6 +172,11 @@ def _options(into: NamedInto, backend: str) -> Options:
     elif into is not None:
         options["into"] = list(map(_target, into if isinstance(into, list | tuple) else [into]))
     return options
+
+
+def _stores(into: NamedInto) -> bool:
+    names = into.values() if isinstance(into, Mapping) else into if isinstance(into, list | tuple) else [into]
+    return any(names)
 
 
 def _target(name: Any) -> str | None:

@@ -20,6 +20,7 @@ WRITES = {
     "delete": lambda client: client.delete("a"),
     "into": lambda client: client.run(ow.Neg(Y), into="a"),
     "graph into": lambda client: client.run([ow.Neg(Y), ow.Neg(Y)], into=[None, "a"]),
+    "run_graph into": lambda client: client.run_graph("a", into={"y": "a"}),
     "put_graph": lambda client: client.put_graph("a", {"y": ow.Neg(Y)}),
     "delete_graph": lambda client: client.delete_graph("a"),
 }
