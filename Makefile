@@ -3,16 +3,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test test-peers lint bench docs
+.PHONY: serve test test-peers test-ray check-image lint bench docs
 
 serve: $(VENV)/with-server
 	$(BIN)/opwire serve $(ARGS)
 
 test: $(VENV)/with-server $(VENV)/with-test $(VENV)/with-examples
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --ignore tests/peers $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --ignore tests/peers --ignore tests/cluster $(ARGS)
 
 test-peers: $(VENV)/with-server $(VENV)/with-test $(VENV)/with-peers
 	$(BIN)/pytest tests/peers $(ARGS)
+
+test-ray: $(VENV)/with-ray $(VENV)/with-test
+	$(BIN)/pytest --capture no tests/cluster $(ARGS)
+
+check-image: $(VENV)/with-server $(VENV)/with-test
+	$(BIN)/python -m tools.check_image $(ARGS)
 
 lint: $(VENV)/with-server $(VENV)/with-onnx $(VENV)/with-lint
 	$(BIN)/ruff check .

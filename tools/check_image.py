@@ -79,8 +79,8 @@ class Image:
             finally:
                 container.kill()
 
-    def kernels_in(self, folder: str) -> set[str]:
-        return {path.name for path in (self.root / folder).rglob("*.nbc")}
+    def kernels_in(self, folder: str) -> dict[str, bytes]:
+        return {path.name: path.read_bytes() for path in (self.root / folder).rglob("*.nbc")}
 
 
 def check(image: Image) -> None:
@@ -92,13 +92,12 @@ def check(image: Image) -> None:
     table, ids = random.standard_normal((1000, 64), np.float32), random.integers(1000, size=50)
 
     with image.serving(), opwire.Client("http://127.0.0.1:8000") as client:
+        assert image.kernels_in("dev/shm") == image.kernels_in("opt/opwire/kernels") != {}  # none was compiled again
         stored = client.put("table", table)
         client.run(opwire.ScatterAdd(stored, ids[:1], np.ones((1, 64), np.float32)), into=stored)
         table[ids[0]] += 1
         with pytest.raises(opwire.TooLarge, match=f"limit of {1024 * MIB} "):  # half of the cgroup's memory
             client.run(opwire.ScatterNd([[0]], [1.0], shape=(2048 * MIB,)))
-        assert image.kernels_in("opt/opwire/kernels")
-        assert image.kernels_in("dev/shm") >= image.kernels_in("opt/opwire/kernels")
 
     authority = trustme.CA()
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(image.data / ".tls.pem")
