@@ -10,7 +10,7 @@ import typer
 
 from opwire_app import VERSION
 from opwire_app.arguments import read_op, save
-from opwire_app.commands import stored
+from opwire_app.commands import importing, stored
 from opwire_ops import local, registry
 from opwire_ops.describe import example_fields, field_summary
 from opwire_ops.errors import InvalidArgument, OpwireError, missing_extra
@@ -112,6 +112,7 @@ def run(
 
 for _command in (stored.put, stored.get, stored.ls, stored.rm, stored.backup):
     app.command()(_command)
+app.command("import")(importing.import_model)
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """Running a plan, within a memory lease and a deadline."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,14 @@ from opwire_ops.spec import Known, Spec, bytes_of, concrete, size_of
 from opwire_ops.tensors import Key, key_of
 
 
-def execute(plan: Plan, lease: Lease, deadline: Deadline | None = None) -> list[Any]:
+def execute(
+    plan: Plan, lease: Lease, deadline: Deadline | None = None, late: Mapping[Key, Array] | None = None
+) -> list[Any]:
     """The graph's outputs, as contiguous arrays; one that changes a stored tensor in place may be `Patched`.
 
-    They stay on the lease, and may share memory with inputs.
+    They stay on the lease, and may share memory with inputs. The `late` data is contiguous and in native byte order.
     """
-    run = _Run(plan, lease)
+    run = _Run(plan, lease, late or {})
     with np.errstate(all="ignore"):  # overflow and NaN are results here, not warnings
         for step in plan.steps:
             try:
@@ -40,20 +42,15 @@ def execute(plan: Plan, lease: Lease, deadline: Deadline | None = None) -> list[
 
 
 class _Run:
-    def __init__(self, plan: Plan, lease: Lease) -> None:
+    def __init__(self, plan: Plan, lease: Lease, late: Mapping[Key, Array]) -> None:
         self._plan = plan
         self._lease = lease
-        self._values: dict[Key, Any] = {}
+        self._values: dict[Key, Any] = dict(late)
         self._contiguous: dict[int, Array] = {}  # copies of the strided or byte-swapped inputs
 
     def take(self, step: Step) -> None:
         node = step.node
-        for operand, key in zip(node._operands, step.reads, strict=True):
-            if key and operand.role.sets_shape:
-                self._whole(key)  # inference is about to read its values
-        specs = [spec if key is None else self._spec(key) for key, spec in zip(step.reads, step.specs, strict=True)]
-        # Values that were not there for the first inference may set a shape now, or break a rule.
-        results = node._infer(*specs) if any(step.reads) else self._plan.inference.results[node]
+        specs, results = (step.specs, self._plan.inference.results[node]) if step.settled else self._infer_again(step)
         inputs: list[Any] = [
             spec if operand.role.spec_only else self._data(spec) if key is None else self._read(key, step)
             for operand, key, spec in zip(node._operands, step.reads, specs, strict=True)
@@ -73,6 +70,16 @@ class _Run:
         self._values.update(zip(output_keys(node), outputs, strict=True))
         if step.frees:
             self._lease.release(sum(self._values.pop(key).nbytes for key in step.frees))
+
+    def _infer_again(self, step: Step) -> tuple[list[Spec], list[Spec]]:
+        """Values that were not there for the first inference may set a shape now, or break a rule."""
+        specs = list(step.specs)
+        for position, (operand, key) in enumerate(zip(step.node._operands, step.reads, strict=True)):
+            if key and operand.role.sets_shape:
+                specs[position] = Known(self._whole(key))
+            elif key:
+                specs[position] = Spec(self._values[key].dtype, self._values[key].shape)
+        return specs, step.node._infer(*specs)
 
     def _compute(self, step: Step, specs: list[Spec], inputs: list[Any], results: list[Spec]) -> list[Array]:
         """The node's outputs. The lease ends up holding exactly their bytes more than before."""
@@ -99,17 +106,15 @@ class _Run:
         return patched
 
     def outputs(self) -> list[Any]:
-        plan = self._plan
-        in_place = {(key_of(step.node), step.patches) for step in plan.steps if step.patches}
-        keys = map(key_of, plan.graph.outputs)
-        return [
-            self._data(spec)
-            if key not in self._values
-            else self._values[key]
-            if (key, name) in in_place
-            else self._whole(key)
-            for key, name, spec in zip(keys, plan.into, plan.inference.outputs, strict=True)
-        ]
+        plan, outputs = self._plan, []
+        for tensor, name, spec in zip(plan.graph.outputs, plan.into, plan.inference.outputs, strict=True):
+            if (key := key_of(tensor)) not in self._values:
+                outputs.append(self._data(spec))
+            elif (key, name) in plan.in_place:
+                outputs.append(self._values[key])
+            else:
+                outputs.append(self._whole(key))
+        return outputs
 
     def _read(self, key: Key, step: Step) -> Any:
         """A gather can take its rows from a patched table as it is."""
@@ -121,10 +126,6 @@ class _Run:
             self._lease.reserve(value.table.nbytes - value.nbytes, "the whole of an updated table")
             self._values[key] = value.whole()
         return self._values[key]
-
-    def _spec(self, key: Key) -> Spec:
-        value = self._values[key]
-        return Known(value) if isinstance(value, np.ndarray) else Spec(value.dtype, value.shape)
 
     def _data(self, spec: Spec) -> Array:
         assert isinstance(spec, Known)

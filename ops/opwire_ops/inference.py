@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from opwire_ops import dtypes
-from opwire_ops.dtypes import Array
 from opwire_ops.errors import DtypeMismatch, IndexOutOfRange, InvalidArgument, OpwireError, show, within
 from opwire_ops.fields import Input
 from opwire_ops.graph import Graph, output_keys
@@ -24,14 +23,19 @@ def infer(outputs: Sequence[TensorLike]) -> list[Spec]:
 
 
 class Inference:
-    """A graph's specs. Those of its data are `Known`, and hold the data as each op takes it."""
+    """A graph's specs. Those of its data are `Known`, and hold the data as each op takes it.
 
-    def __init__(self, graph: Graph, feeds: Feeds | None = None, stored: Mapping[str, Array] | None = None) -> None:
+    `given` has specs to take for some leaves, in place of their own.
+    """
+
+    def __init__(self, graph: Graph, feeds: Feeds | None = None, given: Mapping[Key, Spec] | None = None) -> None:
         self.graph = graph
-        self.placeholders = bind(graph, feeds)
-        self._specs: dict[Key, Spec | Untyped] = dict(self.placeholders)
-        for name, leaf in graph.stored.items():
-            self._specs[key_of(leaf)] = _last_seen(leaf) if stored is None else Known(stored[name])
+        given, bound = given or {}, bind(graph, feeds)
+        self.placeholders = {key: spec for key, spec in bound.items() if key not in given}
+        self._specs: dict[Key, Spec | Untyped] = {**bound, **given}
+        for leaf in graph.stored.values():
+            if key_of(leaf) not in given:
+                self._specs[key_of(leaf)] = _last_seen(leaf)
         self.operands: dict[Op, list[Spec]] = {}
         self.results: dict[Op, list[Spec]] = {}
         for node in graph.nodes:

@@ -4,19 +4,18 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from importlib.util import find_spec
 from typing import Literal, TypeAlias, get_args
 
 from opwire_ops.catalog.gather import RowGather
 from opwire_ops.catalog.scatter import TableScatter
 from opwire_ops.catalog.segment import SegmentReduction
-from opwire_ops.dtypes import Array
 from opwire_ops.errors import InvalidArgument, missing_extra, show
 from opwire_ops.graph import Graph, output_keys
 from opwire_ops.inference import Feeds, Inference, require_feeds
-from opwire_ops.op import Op
-from opwire_ops.spec import Spec, bytes_of, size_of
+from opwire_ops.op import Op, Operand
+from opwire_ops.spec import Spec, bytes_of
 from opwire_ops.tensors import Key, Stored, key_of
 
 Backend: TypeAlias = Literal["auto", "numpy", "numba"]
@@ -28,43 +27,49 @@ _SLOWEST_ON_NUMPY, _SENDING = 32, 16  # the work of one element
 class Step:
     node: Op
     specs: list[Spec]
-    reads: list[Key | None]  # for each operand, the computed value that it needs; None if `specs` has it all
+    reads: list[Key | None]  # for each operand, the computed or late value that it needs; None if `specs` has it all
     on_numba: bool
+    settled: bool  # no value that it reads can change what inference has found
     fused: bool = False  # a gather that only locates its rows, for the step that pools them
-    patches: str | None = None  # the stored tensor whose rows this scatter changes in place
+    patches: bool = False  # a scatter into its own first input, of which it changes only the rows that it touches
     frees: list[Key] = field(default_factory=list)
 
 
 class Plan:
-    """`stored` has the data of the graph's stored tensors, and `into` a name, or None, to store each output under."""
+    """It can be run any number of times. The data of its `late` leaves, which include the stored tensors, comes with
+    each run. `into` has a name, or None, to store each output under.
+    """
 
     def __init__(
         self,
         graph: Graph,
         feeds: Feeds | None = None,
         backend: str = "auto",
-        stored: Mapping[str, Array] | None = None,
+        late: Mapping[Key, Spec] | None = None,
         into: Sequence[str | None] | None = None,
     ) -> None:
-        if graph.stored and stored is None:
-            raise InvalidArgument(f"Stored({next(iter(graph.stored))!r}) is on a server: run this with a Client")
-        self.graph = graph
+        self.graph, self._late = graph, late or {}
+        for name, leaf in graph.stored.items():
+            if key_of(leaf) not in self._late:
+                raise InvalidArgument(f"Stored({name!r}) is on a server: run this with a Client")
         self.into = into or [None] * len(graph.outputs)
-        self.inference = Inference(graph, feeds, stored)
+        self.inference = Inference(graph, feeds, late)
         require_feeds(graph, self.inference.placeholders)
         self.steps = self._needed_steps(uses_numba(backend))
+        self.in_place: set[tuple[Key, str | None]] = set()  # the outputs that patch, each with its stored tensor
         if into:
             self._mark_patches()
-        self._fuse()
+        if len(self.steps) > 1:
+            self._fuse()
         self._schedule_frees()
 
-    @property
+    @cached_property
     def backend(self) -> str:
         """What runs: `numpy`, `numba` or `mixed`."""
         on_numba = {step.on_numba for step in self.steps}
         return "mixed" if len(on_numba) > 1 else "numba" if True in on_numba else "numpy"
 
-    @property
+    @cached_property
     def work(self) -> float:
         """A rough cost of running it and sending its outputs, in the units of `deadline.py`."""
         total = 0.0
@@ -83,21 +88,28 @@ class Plan:
         for node in reversed(self.graph.nodes):
             if id(node) in needed:
                 specs = self.inference.operands[node]
-                reads = [
-                    None
-                    if x.key in self.graph.leaves or (x.role.spec_only and size_of(spec.shape) is not None)
-                    else x.key
-                    for x, spec in zip(node._operands, specs, strict=True)
-                ]
-                needed.update(key[0] for key in reads if key)
-                steps.append(Step(node, specs, reads, numba and "numba" in node.schema["backends"]))
+                reads, settled = [], True
+                for operand, spec in zip(node._operands, specs, strict=True):
+                    reads.append(key := self._value_read(operand, spec))
+                    if key:
+                        needed.add(key[0])
+                        settled = settled and not operand.role.sets_shape and None not in spec.shape
+                steps.append(Step(node, specs, reads, numba and "numba" in node.schema["backends"], settled))
         return steps[::-1]
+
+    def _value_read(self, operand: Operand, spec: Spec) -> Key | None:
+        if operand.role.spec_only and None not in spec.shape:
+            return None
+        return operand.key if operand.key in self._late or operand.key not in self.graph.leaves else None
 
     def _mark_patches(self) -> None:
         written = set(zip(map(key_of, self.graph.outputs), self.into, strict=True))
         for step in self.steps:
-            if isinstance(node := step.node, TableScatter) and isinstance(node.data, Stored):
-                step.patches = node.data.name if (key_of(node), node.data.name) in written else None
+            node = step.node
+            stored = node.data if isinstance(node, TableScatter) else None
+            if isinstance(stored, Stored) and (write := (key_of(node), stored.name)) in written:
+                step.patches = True
+                self.in_place.add(write)
 
     def _fuse(self) -> None:
         gathers = {key_of(s.node): s for s in self.steps if s.on_numba and isinstance(s.node, RowGather)}
@@ -120,7 +132,7 @@ class Plan:
             last_use.update((key, step) for key in held if key)
             if step.fused:
                 tables[key_of(step.node)] = step.reads[0]
-        kept = set(map(key_of, self.graph.outputs))
+        kept = {*map(key_of, self.graph.outputs), *self._late}
         for key, step in last_use.items():
             if key not in kept:
                 step.frees.append(key)

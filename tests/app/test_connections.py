@@ -1,7 +1,9 @@
 """Clients other than httpx, whose ways with a connection differ."""
 
+import contextlib
 import http.client
 import json
+import select
 import socket
 import urllib.error
 import urllib.request
@@ -42,3 +44,12 @@ def test_what_is_not_a_request_gets_the_usual_json(server, sent):
         response = http.client.HTTPResponse(connection)
         response.begin()
         assert (response.status, json.load(response)["code"]) == (400, "malformed")
+
+
+def test_an_endless_head_is_refused(server):
+    with socket.create_connection(("127.0.0.1", server.port), timeout=30) as connection:
+        connection.sendall(b"GET /ops HTTP/1.1\r\nx: ")
+        with contextlib.suppress(ConnectionError):
+            while not select.select([connection], [], [], 0.01)[0]:
+                connection.sendall(b"a" * 8192)
+        assert b"head is over 65536 bytes" in connection.recv(1000)

@@ -25,7 +25,9 @@ async def post(app, path, body):
     async def send(message):
         sent.append(message.get("status"))
 
-    await app({"type": "http", "http_version": "1.1", "method": "POST", "path": path, "headers": headers}, receive, send)
+    await app(
+        {"type": "http", "http_version": "1.1", "method": "POST", "path": path, "headers": headers}, receive, send
+    )
     return sent[0]
 
 

@@ -11,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opwire
+from opwire_app.server.app import create_app
+from opwire_app.settings import Settings
 from opwire_ops import dtypes, registry
 from tests.support.samples import EXAMPLES, assert_same
 from tests.support.servers import JSON, MSGPACK, packed, refusal, unpacked
@@ -161,12 +163,20 @@ def test_the_catalogue(server):
 def test_every_example_in_the_api_docs_runs(server):
     paths = server.http.get("/openapi.json").json()["paths"]
     assert {f"/ops/{op.op_name}" for op in registry.all_ops()} < set(paths)
-    for path, item in paths.items():
-        if "post" in item:
-            content = item["post"]["requestBody"]["content"][JSON]
-            assert server.ask(path, content["example"])["shapes"]
-        else:
-            assert server.http.get(path.format(name="gather_nd")).status_code == 200
+    calls = [(method, path, item) for path, item in paths.items() for method in item if method != "parameters"]
+    for method, path, item in sorted(calls, key=lambda call: call[0] == "delete"):
+        values = {x["name"]: x["example"] for x in item.get("parameters") or item[method].get("parameters", [])}
+        example = item[method].get("requestBody", {}).get("content", {}).get(JSON, {}).get("example")
+        response = server.http.request(method, path.format(**values), json=example)
+        assert str(response.status_code) in item[method]["responses"], response.text
+
+
+def test_the_api_docs_have_every_route(server, tmp_path, thread_count):
+    paths = server.http.get("/openapi.json").json()["paths"]
+    documented = {(method.upper(), path) for path, item in paths.items() for method in item}
+    routes = create_app(Settings(store=tmp_path)).routes
+    served = {(method, x.path_format) for x in routes for method in getattr(x, "methods", ()) if method != "HEAD"}
+    assert served - documented == {("GET", "/"), ("GET", "/docs"), ("GET", "/openapi.json"), ("POST", "/ops/{name}")}
 
 
 def test_the_api_docs_need_no_internet(server):

@@ -14,7 +14,7 @@ from opwire_app.server.media import ENCODERS, reply_type
 from opwire_app.server.service import Service
 from opwire_app.server.transfer import Incoming, send_pieces
 from opwire_ops.deadline import A_WAIT, Deadline
-from opwire_ops.errors import Forbidden, TooLarge
+from opwire_ops.errors import Forbidden, TooLarge, within
 from opwire_ops.memory import Lease
 from opwire_ops.wire.json_values import JsonValue
 from opwire_ops.wire.msgpack_values import MsgpackValue
@@ -25,6 +25,8 @@ T = TypeVar("T")
 Headers: TypeAlias = Sequence[tuple[bytes, bytes]]
 
 CALL = "opwire.call"  # a key of the scope
+
+_SMALL_REPLY = 1 << 14
 
 _is_request_id = re.compile(rb"[\w.:/+=@-]{1,128}").fullmatch
 
@@ -65,6 +67,10 @@ class Call:
         allowance = Allowance(self.service.settings.max_json_bytes, self.lease, self.deadline)
         return (JsonValue if media == JSON else MsgpackValue).root(body, allowance)
 
+    def fields(self, body: memoryview, media: str) -> dict[str, Value]:
+        with within("the body"):
+            return self.decode(body, media).entries()
+
     async def run(self, job: Callable[[], T], work: float = A_WAIT) -> T:
         """The job's result, within the timeout. `work` is the least that it will do; see `Scheduler`."""
         self.deadline = Deadline(self.service.settings.timeout)
@@ -79,8 +85,13 @@ class Call:
         return self._send(message)
 
     async def reply(self, pieces: list[Piece], media: str | None, status: int = 200, headers: Headers = ()) -> None:
-        await self._start(status, media, sum(map(len, pieces)), headers)
-        await send_pieces(self._send, pieces, self.service.settings.timeout)
+        if (size := sum(map(len, pieces))) <= _SMALL_REPLY:
+            self.lease.release(self.lease.held)  # so it needs no timer: a client that never reads holds nothing up
+        await self._start(status, media, size, headers)
+        if size <= _SMALL_REPLY:
+            await self._send({"type": "http.response.body", "body": b"".join(pieces)})
+        else:
+            await send_pieces(self._send, pieces, self.service.settings.timeout)
 
     async def reply_with(self, content: object, default: str = JSON) -> None:
         """Plain values, as JSON or msgpack."""

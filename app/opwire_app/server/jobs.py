@@ -1,8 +1,7 @@
 """Every request's way from its ops to its reply: lock, infer, execute, encode, commit."""
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,15 +14,15 @@ from opwire_ops.execution import execute
 from opwire_ops.graph import Graph
 from opwire_ops.inference import Inference
 from opwire_ops.memory import Lease
+from opwire_ops.patches import Patched
 from opwire_ops.planning import Plan
-from opwire_ops.spec import Spec
-from opwire_ops.tensors import Stored
+from opwire_ops.spec import Known, Spec
+from opwire_ops.tensors import Key, Placeholder, Stored, key_of
 from opwire_ops.wire.requests import Request
 
 T = TypeVar("T")
 
 _A_NODE = 1 << 15  # the work of inferring and starting one
-_NO_TRANSACTION: nullcontext[Any] = nullcontext()
 
 
 class Result(NamedTuple):
@@ -34,57 +33,87 @@ class Result(NamedTuple):
     names: list[str] | None
 
 
-def compute(call: Call, request: Request, encode: Callable[[Result], T]) -> T:
-    """The reply is made before the commit, so that nothing can fail after it."""
-    graph, feeds = request.graph, request.feeds or {}
-    if len(graph.nodes) == 1:
-        call.label = graph.nodes[0].op_name
-    reads = [*graph.stored, *(feed.name for feed in feeds.values() if isinstance(feed, Stored))]
-    if writes := [name for name in request.into or () if name]:
-        call.require_write()
-    call.deadline.afford(_A_NODE * len(graph.nodes) + (A_WAIT if writes or _infers_from_stored(request) else 0))
-    with call.service.store.transaction(reads, writes, call.deadline) if reads or writes else _NO_TRANSACTION as store:
-        stored = {name: store.read(name) for name in reads}
-        feeds = {name: stored[feed.name] if isinstance(feed, Stored) else feed for name, feed in feeds.items()}
-        plan = Plan(_resolved(graph, stored), feeds, request.backend, stored, request.into)
-        for name, spec in zip(plan.into, plan.inference.outputs, strict=True):
-            if name:
-                store.check_dtype(name, spec.dtype)
+class Job:
+    """A request that can be run again. Its plan is kept for as long as its stored tensors keep their specs."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        graph, feeds = request.graph, request.feeds or {}
+        self._stored = {key_of(leaf): name for name, leaf in graph.stored.items()}
+        for key, leaf in graph.leaves.items():
+            if isinstance(leaf, Placeholder) and isinstance(feed := feeds.get(leaf.name), Stored):
+                self._stored[key] = feed.name
+        self._writes = [name for name in request.into or () if name]
+        self._planned: tuple[object, Plan] | None = None
+
+    def run(self, call: Call, encode: Callable[[Result], T], data: Mapping[Key, Array]) -> T:
+        """`data` replaces that of some leaves: the same ones, of the same specs, in each run."""
+        nodes = self._request.graph.nodes
+        if len(nodes) == 1:
+            call.label = nodes[0].op_name
+        if self._writes:
+            call.require_write()
+        call.deadline.afford(_A_NODE * len(nodes) + (A_WAIT if self._writes else 0))
+        if not (self._stored or self._writes):
+            return encode(self._execute(call, self._plan({}, data), data, {})[0])
+        with call.service.store.transaction(self._stored.values(), self._writes, call.deadline) as store:
+            stored = {key: store.read(name) for key, name in self._stored.items()}
+            plan = self._plan(stored, data)
+            for name, spec in zip(plan.into, plan.inference.outputs, strict=True):
+                if name:
+                    store.check_dtype(name, spec.dtype)
+            result, written = self._execute(call, plan, data, stored)
+            reply = encode(result)  # first, so that nothing can fail after the commit
+            if written:
+                store.write(written)
+            return reply
+
+    def _plan(self, stored: Mapping[Key, Array], data: Mapping[Key, Array]) -> Plan:
+        signature = [(array.dtype, array.shape) for array in stored.values()]
+        if (planned := self._planned) is None or planned[0] != signature:
+            request = self._request
+            late = {key: Spec(array.dtype, array.shape) for key, array in {**stored, **data}.items()}
+            by_name = {name: stored[key] for key, name in self._stored.items()}
+            feeds = {
+                name: by_name.get(x.name) if isinstance(x, Stored) else x for name, x in (request.feeds or {}).items()
+            }
+            plan = Plan(_resolved(request.graph, late), feeds, request.backend, late, request.into)
+            planned = self._planned = signature, plan
+        return planned[1]
+
+    def _execute(
+        self, call: Call, plan: Plan, data: Mapping[Key, Array], stored: Mapping[Key, Array]
+    ) -> tuple[Result, dict[str, Array | Patched]]:
         call.deadline.afford(plan.work)
-        values = execute(plan, call.lease, call.deadline)
-        named = list(zip(plan.into, values, strict=True))
-        outputs = [Stored(name) if name else _apart(value, stored, call.lease) for name, value in named]
-        shapes, kinds = [value.shape for value in values], [dtypes.name_of(value.dtype) for value in values]
-        reply = encode(Result(outputs, shapes, kinds, plan.backend, request.names))
-        if writes:
-            store.write({name: value for name, value in named if name})
-        return reply
+        result, written = Result([], [], [], plan.backend, self._request.names), {}
+        for name, value in zip(plan.into, execute(plan, call.lease, call.deadline, {**data, **stored}), strict=True):
+            if name:
+                written[name] = value
+            result.outputs.append(Stored(name) if name else _apart(value, stored.values(), call.lease))
+            result.shapes.append(value.shape)
+            result.dtypes.append(dtypes.name_of(value.dtype))
+        return result, written
+
+
+def compute(call: Call, request: Request, encode: Callable[[Result], T]) -> T:
+    return Job(request).run(call, encode, {})
 
 
 def infer(call: Call, graph: Graph) -> list[Spec]:
     call.deadline.afford(_A_NODE * len(graph.nodes) + (A_WAIT if graph.stored else 0))
     with call.service.store.transaction(graph.stored, [], call.deadline) as store:
-        stored = {name: store.read(name) for name in graph.stored}
+        stored = {key_of(leaf): Known(store.read(name)) for name, leaf in graph.stored.items()}
         return [Spec(x.dtype, x.shape) for x in Inference(_resolved(graph, stored), None, stored).outputs]
 
 
-def _resolved(graph: Graph, stored: Mapping[str, Array]) -> Graph:
-    if not unresolved(graph):
-        return graph
-    return resolve(graph, {name: Spec(array.dtype, array.shape) for name, array in stored.items()})
+def _resolved(graph: Graph, specs: Mapping[Key, Spec]) -> Graph:
+    pending = unresolved(graph)
+    return resolve(graph, {leaf.name: specs[key_of(leaf)] for leaf in pending}) if pending else graph
 
 
-def _infers_from_stored(request: Request) -> bool:
-    """Whether inference may read a stored tensor's values, of which there can be any number."""
-    if any(isinstance(feed, Stored) for feed in (request.feeds or {}).values()):
-        return True
-    nodes = request.graph.nodes if request.graph.stored else ()
-    return any(x.role.sets_shape and isinstance(x.tensor, Stored) for node in nodes for x in node._operands)
-
-
-def _apart(output: Array, stored: Mapping[str, Array], lease: Lease) -> Array:
+def _apart(output: Array, stored: Iterable[Array], lease: Lease) -> Array:
     """The output in memory that stays as it is when the locks are gone."""
-    if output.flags.writeable or not any(np.may_share_memory(output, table) for table in stored.values()):
+    if output.flags.writeable or not any(np.may_share_memory(output, table) for table in stored):
         return output
     lease.reserve(output.nbytes, "a copy of a stored tensor to send")
     return output.copy()

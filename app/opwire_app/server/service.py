@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 from opwire_app.server.metrics import Metrics
+from opwire_app.server.repeats import Repeats
 from opwire_app.server.scheduler import Scheduler
 from opwire_app.settings import Settings
 from opwire_ops.memory import Budget
@@ -19,6 +21,7 @@ class Service:
         self.store = Store(settings.store, read_only=settings.read_only, limit=settings.max_store_bytes)
         self.budget = Budget(settings.max_memory_bytes // settings.workers)
         self.scheduler = Scheduler(settings)
+        self.repeats: Repeats[Any] = Repeats()
         self.metrics = Metrics(self.store.root)
 
     @asynccontextmanager
@@ -38,4 +41,5 @@ class Service:
         while True:
             await asyncio.sleep(_TICK)
             self.report_load()  # for a scrape that another worker answers
+            self.repeats.clear()  # they may hold a saved graph that is gone
             await asyncio.to_thread(self.store.forget_stale)

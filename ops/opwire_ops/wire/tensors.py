@@ -33,34 +33,34 @@ def read_tensor(value: Value) -> Array | Untyped | Stored | Spec:
         return Stored(entries["ref"].scalar())
     fields = known_fields(entries, ("dtype", "shape", "data", "ref"), "dtype")
     dtype = dtypes.parse(fields["dtype"].scalar())
-    shape = _read_shape(fields["shape"]) if "shape" in fields else None
+    shape = read_shape(fields["shape"]) if "shape" in fields else None
     if (data := fields.get("data")) is not None and data.kind != "binary data":
         if data.kind == "a single value" and math.prod(filter(None, shape or ())) > 1:
             raise ShapeMismatch(f"data is {show(data.scalar())}, expected a list of numbers or, in msgpack, bin")
-        return _fit(data.numbers(), shape).typed(dtype)
+        return fit_numbers(data.numbers(), shape).typed(dtype)
     if shape is None:
         raise InvalidArgument("the field 'shape' is missing, and only a list as data could tell it")
     if isinstance(data, MsgpackValue):
-        return from_bytes(data.binary(), dtypes.NUMPY[dtype], _whole(shape))
+        return from_bytes(data.binary(), dtypes.NUMPY[dtype], whole_shape(shape))
     return Spec(dtype, shape)
 
 
-def _read_shape(value: Value) -> Shape:
+def read_shape(value: Value) -> Shape:
     with within("shape"):
         return parse_shape(value.scalars(2 * MAX_RANK))
 
 
-def _whole(shape: Shape) -> tuple[int, ...]:
+def whole_shape(shape: Shape) -> tuple[int, ...]:
     if None in shape:
         raise InvalidArgument(f"shape {text(shape)} has an unknown dimension, but the tensor has data")
     return concrete(shape)
 
 
-def _fit(numbers: Untyped, shape: Shape | None) -> Untyped:
+def fit_numbers(numbers: Untyped, shape: Shape | None) -> Untyped:
     """Numbers that are flat, or nested as `shape` says; lists end at an axis of size 0."""
     if shape is None:
         return numbers
-    dims, given = _whole(shape), numbers.values.shape
+    dims, given = whole_shape(shape), numbers.values.shape
     if numbers.values.size != math.prod(dims):
         raise ShapeMismatch(f"data has {numbers.values.size} value(s), but shape {text(dims)} needs {math.prod(dims)}")
     if len(given) > 1 and given != (dims[: len(given)] if 0 in given else dims):
@@ -85,5 +85,5 @@ def _read_msgpack_numpy(fields: dict[str, Value]) -> Array:
         raise DtypeMismatch(f"a msgpack-numpy array's type is {show(code)}, expected a numeric one such as '<f4'")
     if not isinstance(data := fields["data"], MsgpackValue):
         raise InvalidArgument("a msgpack-numpy array needs a msgpack body")
-    shape = _read_shape(fields["shape"]) if "shape" in fields else ()
-    return from_bytes(data.binary(), np.dtype(code), _whole(shape))
+    shape = read_shape(fields["shape"]) if "shape" in fields else ()
+    return from_bytes(data.binary(), np.dtype(code), whole_shape(shape))

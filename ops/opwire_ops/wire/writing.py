@@ -140,6 +140,11 @@ def json_bound(tensor: Payload) -> int:
 
 def json_tensor(array: Array) -> Iterator[bytes]:
     yield (msgspec.json.encode({"dtype": dtypes.name_of(array.dtype), "shape": array.shape})[:-1] + b',"data":[')
+    yield from json_numbers(array)
+    yield b"]}"
+
+
+def json_numbers(array: Array) -> Iterator[bytes]:
     flat = array.ravel()
     for first in range(0, flat.size, _BLOCK):
         block = flat[first : first + _BLOCK]
@@ -148,4 +153,3 @@ def json_tensor(array: Array) -> Iterator[bytes]:
             for position in np.flatnonzero(~np.isfinite(block)).tolist():
                 numbers[position] = _SPELLINGS[str(numbers[position])]
         yield (b"," if first else b"") + msgspec.json.encode(numbers)[1:-1]
-    yield b"]}"

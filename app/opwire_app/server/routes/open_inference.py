@@ -15,12 +15,11 @@ from opwire_app.server.media import NPY, request_type
 from opwire_app.server.routes.status import require_ready
 from opwire_ops import registry
 from opwire_ops.deadline import A_WAIT
-from opwire_ops.errors import Malformed, NotFound, TooLarge, UnsupportedMediaType, show, suggest, within
+from opwire_ops.errors import Malformed, NotFound, TooLarge, UnsupportedMediaType, show, suggest
 from opwire_ops.store.layout import GRAPH
 from opwire_ops.wire.open_inference.models import Choice, GraphModel, Model, OpModel, choose_outputs
 from opwire_ops.wire.open_inference.reading import JSON_LENGTH, read_flag, read_query
 from opwire_ops.wire.open_inference.writing import Output, write_reply
-from opwire_ops.wire.requests import Fields
 from opwire_ops.wire.values import known_fields
 from opwire_ops.wire.writing import JSON, Piece
 
@@ -37,7 +36,7 @@ async def _infer(call: Call, name: str, version: str = _MODEL_VERSION) -> None:
 
     def job() -> list[Piece]:
         model = _find(call, name, version)
-        query = read_query(_decode(call, text), tail, model.most_tensors)
+        query = read_query(call.fields(text, JSON), tail, model.most_tensors)
         request = model.request(query)
         fields = {"model_name": name, "model_version": version, "id": call.id if query.id is None else query.id}
         return jobs.compute(call, request, partial(_encode, call, fields, choose_outputs(request, query)))
@@ -82,11 +81,6 @@ def _check_type(call: Call) -> None:
         raise UnsupportedMediaType(f"the Content-Type header {found}; set it to {JSON}, or {_BINARY} for binary data")
 
 
-def _decode(call: Call, text: memoryview) -> Fields:
-    with within("the body"):
-        return call.decode(text, JSON).entries()
-
-
 def _find(call: Call, name: str, version: str) -> Model:
     if version != _MODEL_VERSION:
         raise NotFound(f"there is no version {show(version)}: every model has only version {_MODEL_VERSION}")
@@ -120,7 +114,7 @@ async def _index(call: Call) -> None:
     text, _ = await _receive(call)
 
     def job() -> list[dict[str, Any]]:
-        fields = known_fields(_decode(call, text) if text else {}, ("ready",))
+        fields = known_fields(call.fields(text, JSON) if text else {}, ("ready",))
         graphs = call.service.store.listing(GRAPH, lambda name, _: {"name": name})
         if read_flag(fields, "ready", default=False):
             graphs = [graph for graph in graphs if "error" not in graph]

@@ -6,30 +6,38 @@ from functools import partial
 from opwire_app.server import jobs
 from opwire_app.server.call import Call, route
 from opwire_app.server.media import ENCODERS, reply_type, request_type
+from opwire_app.server.repeats import Repeats
 from opwire_ops import registry
-from opwire_ops.errors import within
 from opwire_ops.memory import Lease
-from opwire_ops.wire.graphs import read_graph, read_infer
+from opwire_ops.store.graphs import SavedGraph
+from opwire_ops.wire.graphs import read_graph, read_infer, read_run
 from opwire_ops.wire.requests import Fields, Request, read_exec, read_op
 from opwire_ops.wire.writing import MSGPACK, Piece, json_bound, to_json, to_msgpack
 
 
+async def _receive(call: Call) -> tuple[memoryview, str, str]:
+    """The body, its media type, and the reply's."""
+    media = request_type(call.header(b"content-type"), call.header(b"content-encoding"))
+    return await call.body(media), media, reply_type(call.header(b"accept"), media)
+
+
 async def answer(call: Call, job: Callable[[Fields, str], list[Piece]]) -> None:
     """Reply with what `job` makes of the body's fields and the reply's media type."""
-    media = request_type(call.header(b"content-type"), call.header(b"content-encoding"))
-    wanted = reply_type(call.header(b"accept"), media)
-    body = await call.body(media)
-
-    def decode_and_run() -> list[Piece]:
-        with within("the body"):
-            fields = call.decode(body, media).entries()
-        return job(fields, wanted)
-
-    await call.reply(await call.run(decode_and_run, 2 * len(body)), wanted)
+    body, media, wanted = await _receive(call)
+    await call.reply(await call.run(lambda: job(call.fields(body, media), wanted), 2 * len(body)), wanted)
 
 
-async def run(call: Call, read: Callable[[Fields], Request]) -> None:
-    await answer(call, lambda fields, media: jobs.compute(call, read(fields), partial(_encode, media, call.lease)))
+async def run(call: Call, read: Callable[..., Request], subject: Callable[[], object] | None = None) -> None:
+    """`read` takes the body's fields, after the op or the saved graph that `subject` finds, if there is one."""
+    body, media, wanted = await _receive(call)
+
+    def work() -> list[Piece]:
+        about = (subject(),) if subject else ()
+        repeats: Repeats[jobs.Job] = call.service.repeats
+        job, data = repeats.get((read, media, *about), body, lambda: read(*about, call.fields(body, media)), jobs.Job)
+        return job.run(call, partial(_encode, wanted, call.lease), data)
+
+    await call.reply(await call.run(work, 2 * len(body)), wanted)
 
 
 def _encode(media: str, lease: Lease, result: jobs.Result) -> list[Piece]:
@@ -45,7 +53,15 @@ def _encode(media: str, lease: Lease, result: jobs.Result) -> list[Piece]:
 async def _run_op(call: Call, name: str) -> None:
     op = registry.find(name)
     call.label = op.op_name
-    await run(call, partial(read_op, op))
+    await run(call, read_op, lambda: op)
+
+
+async def _run_saved(call: Call, name: str) -> None:
+    await run(call, _read_run, lambda: call.service.store.graphs.get(name, call.deadline))
+
+
+def _read_run(saved: SavedGraph, body: Fields) -> Request:
+    return read_run(saved.request, saved.inputs, body)
 
 
 async def _infer(call: Call) -> None:
@@ -70,6 +86,7 @@ ROUTES = [
     route("POST", "/graph", partial(run, read=read_graph), "graph"),
     route("POST", "/exec", partial(run, read=read_exec), "exec"),
     route("POST", "/ops/{name}", _run_op, "exec"),
+    route("POST", "/graphs/{name:path}/run", _run_saved, "graph"),
     route("POST", "/infer", _infer, "infer"),
     route("GET", "/ops", _catalogue, "ops"),
     route("GET", "/ops/{name}", _schema, "ops"),

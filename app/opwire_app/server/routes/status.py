@@ -43,9 +43,10 @@ async def _openapi(call: Call) -> None:
 
 
 async def _docs(call: Call) -> None:
-    assets = f".{STATIC}"  # relative, so that they are found behind a proxy's prefix too
+    root = call.scope.get("root_path", "")
+    assets = root + STATIC
     page = get_swagger_ui_html(
-        openapi_url="./openapi.json",
+        openapi_url=f"{root}/openapi.json",
         title="opwire",
         swagger_js_url=f"{assets}/swagger-ui-bundle.js",
         swagger_css_url=f"{assets}/swagger-ui.css",

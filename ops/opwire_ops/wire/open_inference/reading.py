@@ -9,7 +9,7 @@ from opwire_ops.errors import InvalidArgument, Malformed, show, within
 from opwire_ops.fields import integer
 from opwire_ops.wire.open_inference.datatypes import dtype_of
 from opwire_ops.wire.requests import Fields
-from opwire_ops.wire.tensors import _fit, _read_shape, _whole, from_bytes
+from opwire_ops.wire.tensors import fit_numbers, from_bytes, read_shape, whole_shape
 from opwire_ops.wire.values import Value, known_fields, repeated
 
 JSON_LENGTH = "Inference-Header-Content-Length"
@@ -48,12 +48,12 @@ def _read_inputs(fields: Fields, tail: memoryview, most: int) -> dict[str, Array
 
 def _read_input(entry: Fields, tail: "_Tail") -> Array:
     fields = known_fields(entry, ("name", "datatype", "shape", "data", "parameters"), "datatype", "shape")
-    dtype, shape = dtype_of(fields["datatype"].text()), _whole(_read_shape(fields["shape"]))
+    dtype, shape = dtype_of(fields["datatype"].text()), whole_shape(read_shape(fields["shape"]))
     size = _read_sole_parameter(fields, "binary_data_size").get("binary_data_size")
     if (size is None) != ("data" in fields):
         raise InvalidArgument("expected either 'data' or the parameter 'binary_data_size', and not both")
     if size is None:
-        return _fit(fields["data"].numbers(), shape).typed(dtype)
+        return fit_numbers(fields["data"].numbers(), shape).typed(dtype)
     with within("binary_data_size"):
         data = tail.take(integer(size.scalar()))
     return from_bytes(data, dtypes.NUMPY[dtype], shape)

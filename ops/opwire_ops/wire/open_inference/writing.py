@@ -1,7 +1,6 @@
 """Writing an inference reply: a JSON object, and after it the bytes of its binary outputs, from where they are."""
 
 from collections.abc import Mapping, Sequence
-from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,7 +9,7 @@ from opwire_ops import dtypes
 from opwire_ops.dtypes import Array
 from opwire_ops.memory import Lease
 from opwire_ops.wire.open_inference.datatypes import DATATYPES
-from opwire_ops.wire.writing import Piece, json_bound, json_tensor
+from opwire_ops.wire.writing import Piece, json_bound, json_numbers
 
 
 class Output(NamedTuple):
@@ -30,8 +29,9 @@ def write_reply(fields: Mapping[str, Any], outputs: Sequence[Output], lease: Lea
             text += b'"parameters":{"binary_data_size":%d}}' % array.nbytes
         else:
             text += b'"data":['
-            for part in islice(json_tensor(array), 1, None):  # only its opening is not the protocol's
+            for part in json_numbers(array):
                 text += part
+            text += b"]}"
     text += b"]}"
     return [memoryview(text), *(dtypes.bytes_in(x.array) for x in outputs if x.binary)]
 

@@ -1,0 +1,88 @@
+"""Clients send one request again and again with other data. What was made of the last is then used for the next.
+
+A small msgpack body that differs from an earlier one only inside its `bin` values is not decoded, built or planned
+again: its arrays are where the earlier one's were. Nothing that is computed is kept.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from opwire_ops.dtypes import Array
+from opwire_ops.tensors import Key, Placeholder
+from opwire_ops.wire.requests import Request
+
+T = TypeVar("T")
+
+# What is kept holds its body, outside the memory limit.
+_LARGEST_BODY = 1 << 16
+_MOST_NODES = 64
+_MOST_KEPT = 64
+
+
+class _Slot(NamedTuple):
+    offset: int
+    key: Key
+    like: Array
+
+
+class _Pattern(Generic[T]):
+    def __init__(self, body: memoryview, slots: list[_Slot], made: T) -> None:
+        self.made, self._slots = made, slots
+        starts = [0, *(slot.offset + slot.like.nbytes for slot in slots)]
+        self._gaps = list(map(slice, starts, [*(slot.offset for slot in slots), None]))
+        self._rest = self._outside_slots(body)
+
+    def matches(self, body: memoryview) -> bool:
+        return self._outside_slots(body) == self._rest
+
+    def data_in(self, body: memoryview) -> dict[Key, Array]:
+        return {key: np.ndarray(like.shape, like.dtype, body, offset) for offset, key, like in self._slots}
+
+    def _outside_slots(self, body: memoryview) -> bytes:
+        return b"".join(map(body.__getitem__, self._gaps))
+
+
+class Repeats(Generic[T]):
+    def __init__(self) -> None:
+        self._kept: dict[tuple[Hashable, int], _Pattern[T]] = {}
+
+    def get(
+        self, reader: Hashable, body: memoryview, read: Callable[[], Request], make: Callable[[Request], T]
+    ) -> tuple[T, dict[Key, Array]]:
+        """What `make` made of the body's request, and the body's own data for it. `reader` tells what `read` does."""
+        pattern = self._kept.get((reader, len(body)))
+        if pattern is None or not pattern.matches(body):
+            request = read()
+            if (
+                len(body) > _LARGEST_BODY
+                or len(request.graph.nodes) > _MOST_NODES
+                or not (slots := _slots(request, body))
+            ):
+                return make(request), {}
+            if len(self._kept) >= _MOST_KEPT:
+                self.clear()
+            pattern = self._kept[reader, len(body)] = _Pattern(body, slots, make(request))
+        return pattern.made, pattern.data_in(body)
+
+    def clear(self) -> None:
+        self._kept.clear()
+
+
+def _slots(request: Request, body: memoryview) -> list[_Slot]:
+    """The arrays that lie in the body and whose values nothing but the ops looks at. Bools are checked as read."""
+    graph, feeds, start = request.graph, request.feeds or {}, _address(np.frombuffer(body, np.uint8))
+    inferred_from = {operand.key for node in graph.nodes for operand in node._operands if operand.role.sets_shape}
+    slots = []
+    for key, leaf in graph.leaves.items():
+        array = feeds.get(leaf.name) if isinstance(leaf, Placeholder) else leaf
+        if not isinstance(array, np.ndarray) or key in inferred_from or array.dtype.kind == "b":
+            continue
+        if array.size and array.dtype.isnative and 0 <= (offset := _address(array) - start) < len(body):
+            slots.append(_Slot(offset, key, array))
+    return sorted(slots, key=lambda slot: slot.offset)
+
+
+def _address(array: Array) -> int:
+    return array.ctypes.data
