@@ -9,6 +9,8 @@ import numpy as np
 from opwire_ops.addresses import Addresses
 from opwire_ops.dtypes import Array
 
+_AT_ONCE = 2**14  # pieces of a gather; the indices of each take some 50 bytes, and a piece may be one
+
 
 @dataclass(frozen=True)
 class Patched:
@@ -52,13 +54,12 @@ class Patched:
         # Both kinds of row are some last axes of the table, so the longer is a whole number of the shorter.
         width = self.values.shape[1]
         unit = min(at.width, width)
-        rows, within_row = np.divmod(_subdivide(at.rows(), at.width // unit), width // unit)
-        places = np.searchsorted(self.rows, rows).clip(max=len(self.rows) - 1)
-        changed = self.rows[places] == rows
+        parts, taken, pieces = at.width // unit, at.rows(), gathered.reshape(-1, unit)
         values = self.values.reshape(len(self.rows), -1, unit)
-        gathered.reshape(-1, unit)[changed] = values[places[changed], within_row[changed]]
-
-
-def _subdivide(rows: Array, parts: int) -> Array:
-    """The same places in a table whose rows are each cut into `parts`."""
-    return np.ravel(rows[:, None] * parts + np.arange(parts))
+        for first in range(0, len(pieces), _AT_ONCE):
+            block = pieces[first : first + _AT_ONCE]
+            position, part = np.divmod(np.arange(first, first + len(block)), parts)
+            rows, within_row = np.divmod(taken[position] * parts + part, width // unit)
+            places = np.searchsorted(self.rows, rows).clip(max=len(self.rows) - 1)
+            changed = self.rows[places] == rows
+            block[changed] = values[places[changed], within_row[changed]]

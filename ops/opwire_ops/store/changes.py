@@ -1,15 +1,16 @@
 """What a transaction does to files. Making a list of changes again leaves the same files, so a crash can be redone."""
 
 import logging
-import math
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
 import msgspec
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from opwire_ops.dtypes import Array
 from opwire_ops.store.disk import file_size, opened, write_at
@@ -34,7 +35,7 @@ class Patch(msgspec.Struct, tag="patch"):
 
     file: File
     size: Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
-    offsets: memoryview  # of the rows, as little-endian int64
+    offsets: memoryview  # of the rows, ascending, as little-endian int64
     data: memoryview
 
     def __post_init__(self) -> None:
@@ -43,6 +44,8 @@ class Patch(msgspec.Struct, tag="patch"):
             raise ValueError("its data is not a whole number of rows")
         if offsets.min() < 0 or offsets.max() > self.size - self.width:
             raise ValueError("a row is outside the file")
+        if (offsets[1:] - offsets[:-1] < self.width).any():
+            raise ValueError("its rows overlap, or are out of order")
 
     @property
     def starts(self) -> Array:
@@ -74,26 +77,47 @@ def make(root: Path, changes: Iterable[Change]) -> None:
                 (root / file).unlink()
     for file, each in patches.items():
         if {patch.size for patch in each} == {file_size(root / file)}:
-            write_rows(root / file, *_latest(each))
+            _write_latest(root / file, each)
         else:
             _log.warning("%s was damaged or swapped while it had updates in the journal; they are dropped.", file)
 
 
-def _latest(patches: Sequence[Patch]) -> tuple[Array, memoryview]:
-    """Sorted offsets and their bytes, with the last write to each place winning."""
-    if len(patches) == 1:
-        return patches[0].starts, patches[0].data
-    unit = math.gcd(*(patch.width for patch in patches))
-    offsets = np.concatenate([(p.starts[:, None] + np.arange(0, p.width, unit)).ravel() for p in patches])
-    data = np.concatenate([np.frombuffer(p.data, np.uint8) for p in patches]).reshape(-1, unit)
-    distinct, from_end = np.unique(offsets[::-1], return_index=True)
-    return distinct, data[::-1][from_end].ravel().data
+def is_unbegun(root: Path, changes: Iterable[Change]) -> bool:
+    """Whether a `make` that failed has certainly changed nothing: it starts with whole files, and has moved none."""
+    whole = [change for change in changes if not isinstance(change, Patch)]
+    sources = [root / STAGING / each.staged if isinstance(each, Replace) else root / each.file for each in whole]
+    return bool(sources) and all(map(os.path.lexists, sources))
 
 
 def write_rows(path: Path, offsets: Array, data: memoryview) -> None:
-    """One write for each run of neighbouring rows."""
-    width = len(data) // len(offsets)
-    firsts = [0, *(np.flatnonzero(np.diff(offsets) != width) + 1).tolist()]
+    _write_runs(path, *_runs(offsets, offsets + len(data) // len(offsets)), data)
+
+
+def _write_latest(path: Path, patches: Sequence[Patch]) -> None:
+    """The patches are laid over one another in memory, so that each byte is written once, with its last value."""
+    if len(patches) == 1:
+        write_rows(path, patches[0].starts, patches[0].data)
+        return
+    starts = np.concatenate([patch.starts for patch in patches])
+    ends = np.concatenate([patch.starts + patch.width for patch in patches])
+    order = np.argsort(starts)
+    offsets, bounds = _runs(starts[order], np.maximum.accumulate(ends[order]))
+    image = np.empty(bounds[-1], np.uint8)
+    for patch in patches:
+        run = np.searchsorted(offsets, patch.starts, "right") - 1
+        rows = np.frombuffer(patch.data, np.uint8).reshape(-1, patch.width)
+        sliding_window_view(image, patch.width, writeable=True)[bounds[run] + patch.starts - offsets[run]] = rows
+    _write_runs(path, offsets, bounds, image.data)
+
+
+def _runs(starts: Array, ends: Array) -> tuple[Array, Array]:
+    """Sorted spans, joined where they touch: where each run starts, and the runs' bounds when laid end to end."""
+    gaps = starts[1:] > ends[:-1]
+    offsets = starts[np.concatenate(([True], gaps))]
+    return offsets, np.concatenate(([0], np.cumsum(ends[np.concatenate((gaps, [True]))] - offsets)))
+
+
+def _write_runs(path: Path, offsets: Array, bounds: Array, data: memoryview) -> None:
     with opened(path, os.O_WRONLY) as descriptor:
-        for first, end, offset in zip(firsts, [*firsts[1:], len(offsets)], offsets[firsts].tolist(), strict=True):
-            write_at(descriptor, data[first * width : end * width], offset)
+        for offset, (first, end) in zip(offsets.tolist(), pairwise(bounds.tolist()), strict=True):
+            write_at(descriptor, data[first:end], offset)

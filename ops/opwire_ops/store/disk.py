@@ -44,7 +44,7 @@ def flush(path: Path) -> None:
 
 
 def file_size(path: Path) -> int:
-    with suppress(FileNotFoundError):
+    with suppress(OSError):
         return path.stat().st_size
     return 0
 
@@ -56,6 +56,10 @@ def try_lock(descriptor: int, *, exclusive: bool) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def unlock(descriptor: int) -> None:
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 def is_held(path: Path) -> bool:

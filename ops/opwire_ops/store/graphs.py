@@ -16,7 +16,7 @@ from opwire_ops.wire.values import Allowance
 from opwire_ops.wire.writing import Piece, to_msgpack
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SavedGraph:
     text: GraphText
     request: Request  # over placeholders

@@ -4,6 +4,7 @@ The file is a header and then records. A record is a CRC-32, a length, and a msg
 """
 
 import logging
+import mmap
 import os
 import struct
 import zlib
@@ -16,8 +17,8 @@ import msgspec
 from opwire_ops.deadline import Deadline
 from opwire_ops.errors import InvalidArgument
 from opwire_ops.store import FORMAT
-from opwire_ops.store.changes import Change, Patch, Remove, Replace, make
-from opwire_ops.store.disk import file_size, flush, opened, write_at
+from opwire_ops.store.changes import Change, Patch, Remove, Replace, is_unbegun, make
+from opwire_ops.store.disk import file_size, flush, opened, unlock, write_at
 from opwire_ops.store.layout import GRAPH, JOURNAL, STAGING, all_files
 from opwire_ops.store.locks import wait_for_lock
 
@@ -77,7 +78,10 @@ def locked_journal(root: Path, deadline: Deadline, *, replay: bool = False) -> I
     """
     with opened(root / JOURNAL, os.O_RDWR) as descriptor:
         wait_for_lock(descriptor, deadline, exclusive=True)
-        yield Journal(root, descriptor, replay)
+        try:
+            yield Journal(root, descriptor, replay)
+        finally:
+            unlock(descriptor)  # closing would not, while an exception's traceback holds a map of the file
 
 
 class Journal:
@@ -93,8 +97,12 @@ class Journal:
         elif self._end < size:
             self._redo(self._end)
 
-    def commit(self, changes: Sequence[Change]) -> bool:
-        """If this raises, nothing has happened. It returns whether the changes are also made, and not only promised."""
+    def is_settled(self) -> bool:
+        """Whether every record is made."""
+        return bool(os.fstat(self._descriptor).st_size <= self._end)
+
+    def commit(self, changes: Sequence[Change]) -> None:
+        """If this raises, nothing has happened. If it returns, the changes are made, or the next holder makes them."""
         growth = sum(map(self._growth, changes))
         record = to_record(changes)
         try:
@@ -107,10 +115,11 @@ class Journal:
             self._write_header(self._end + len(record), self.stored_bytes + growth)
             if self._end > LIMIT:
                 self.checkpoint()
-        except OSError as error:
-            _log.error("A committed write could not be finished, and the next request will try again: %s", error)
-            return False
-        return True
+        except Exception as error:
+            if is_unbegun(self._root, changes):
+                self._cut(self._end)  # a record that can never be made would stop every later write
+                raise
+            _log.error("A committed write could not be finished, and the next request will try again: %r", error)
 
     def checkpoint(self) -> None:
         """Flush all that the records changed, and drop them."""
@@ -126,23 +135,33 @@ class Journal:
             write_at(self._descriptor, memoryview(record), self._end)
             os.fsync(self._descriptor)
         except OSError:
-            os.ftruncate(self._descriptor, self._end)
+            self._cut(self._end)
             raise
 
+    def _cut(self, end: int) -> None:
+        os.ftruncate(self._descriptor, end)
+        os.fsync(self._descriptor)
+
     def _redo(self, start: int) -> None:
-        changes, length = self._read(start)
-        os.ftruncate(self._descriptor, start + length)
-        os.fsync(self._descriptor)  # its writer may have died before this
+        changes, end = self._read(start)
+        if end < self._end <= os.fstat(self._descriptor).st_size:
+            # Redoing only the records before the damage would put old rows over newer ones.
+            _log.warning("%s is damaged among the records that were made already; they are not redone.", JOURNAL)
+            changes, end = self._read(self._end)
+        self._cut(end)  # also since its writer may have died before flushing it
         make(self._root, changes)
-        self._write_header(start + length, _count_bytes(self._root))
+        self._write_header(end, _count_bytes(self._root))
 
     def _read(self, start: int) -> tuple[list[Change], int]:
-        size = max(os.fstat(self._descriptor).st_size - start, 0)
-        return read_records(memoryview(os.pread(self._descriptor, size, start)))
+        """Through a map, which takes no memory of ours, and is not held to the 2 GiB of one read."""
+        if os.fstat(self._descriptor).st_size <= start:
+            return [], start
+        changes, length = read_records(memoryview(mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ))[start:])
+        return changes, start + length
 
     def _write_header(self, end: int, stored: int) -> None:
+        write_at(self._descriptor, _HEADER.pack(_MAGIC, FORMAT, end, max(stored, 0)), 0)
         self._end, self.stored_bytes = end, max(stored, 0)
-        write_at(self._descriptor, _HEADER.pack(_MAGIC, FORMAT, end, self.stored_bytes), 0)
 
     def _growth(self, change: Change) -> int:
         new = file_size(self._root / STAGING / change.staged) if isinstance(change, Replace) else 0

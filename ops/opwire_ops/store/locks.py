@@ -24,8 +24,14 @@ def stripes_of(files: Iterable[str]) -> set[int]:
 
 def create_locks(root: Path) -> None:
     for stripe in STRIPES:
-        for part in ("gate", "lock"):
+        for part in ("lock", "gate"):  # a read-only store takes a gate to mean that its lock is there too
             (root / LOCKS / f"{stripe}.{part}").touch()
+
+
+def clear_marks(root: Path) -> None:
+    """The caller holds the journal, so nothing is half made."""
+    for stripe in STRIPES:
+        os.truncate(root / LOCKS / f"{stripe}.lock", 0)
 
 
 def wait_for_lock(descriptor: int, deadline: Deadline, *, exclusive: bool) -> None:
@@ -57,8 +63,8 @@ class Locks:
                         continue
                     raise
                 try:
-                    wait_for_lock(gate, deadline, exclusive=stripe in exclusive)
                     self._held[stripe] = os.open(f"{folder}/{stripe}.lock", flags)
+                    wait_for_lock(gate, deadline, exclusive=stripe in exclusive)
                     wait_for_lock(self._held[stripe], deadline, exclusive=stripe in exclusive)
                 finally:
                     os.close(gate)

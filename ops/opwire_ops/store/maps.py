@@ -1,5 +1,6 @@
 """A store's files as read-only memory maps, whose pages all processes share, each parsed once."""
 
+import errno
 import mmap
 import os
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, Generic, TypeVar
 
 from opwire_ops.deadline import Deadline
-from opwire_ops.errors import OpwireError
+from opwire_ops.errors import OpwireError, Overloaded
 from opwire_ops.store.layout import Kind
 
 T = TypeVar("T")
@@ -52,7 +53,9 @@ class Maps(Generic[T]):
             return (self._root / self._kind.file(name)).open("rb")
         except FileNotFoundError:
             raise self._kind.missing(self._root, name) from None
-        except (PermissionError, IsADirectoryError) as error:
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                raise Overloaded("the server has as many files open as it may (ulimit -n); try again") from None
             raise self._kind.damaged(name, error.strerror) from None
 
     def read(self, name: str, file: BinaryIO) -> T:

@@ -15,10 +15,10 @@ from opwire_ops.store.changes import Remove
 from opwire_ops.store.disk import flush, try_lock
 from opwire_ops.store.graphs import read_saved_graph
 from opwire_ops.store.journal import locked_journal
-from opwire_ops.store.layout import GRAPH, JOURNAL, LOCKS, STAGING, TENSOR, Kind, all_files
-from opwire_ops.store.locks import STRIPES, create_locks, stripes_of
+from opwire_ops.store.layout import GRAPH, JOURNAL, LOCKS, STAGING, TENSOR, Kind
+from opwire_ops.store.locks import STRIPES, clear_marks, create_locks, stripes_of
 from opwire_ops.store.maps import Maps
-from opwire_ops.store.staging import Staged, sweep
+from opwire_ops.store.staging import Staged, stage, sweep
 from opwire_ops.store.tensor_file import read_table
 from opwire_ops.store.transaction import Transaction
 
@@ -47,8 +47,11 @@ class Store:
         create_locks(self.root)
         (self.root / JOURNAL).touch()
         flush((self.root / JOURNAL).parent)
+        with suppress(OSError):  # it need not be readable
+            flush(self.root.parent)
         with locked_journal(self.root, Deadline(), replay=True) as journal:
             journal.checkpoint()
+            clear_marks(self.root)
             sweep(self.root)
 
     def close(self) -> None:
@@ -81,11 +84,11 @@ class Store:
     def stage(self, kind: Kind, name: str, size: int, deadline: Deadline) -> Staged:
         """Room for a whole file, which takes no lock until `publish`."""
         self.require_writable()
-        return Staged(self.root, size, self._limit, [kind.file(name)], deadline)
+        return stage(self.root, {kind.file(name): size}, self._limit, deadline)[0]
 
     def publish(self, kind: Kind, name: str, staged: Staged, deadline: Deadline) -> None:
-        change = staged.finish(file := kind.file(name))
-        with self._begin(set(), [file], deadline) as transaction:
+        change = staged.finish()
+        with self._begin(set(), [change.file], deadline) as transaction:
             transaction.commit([change], [staged])
         self._maps[kind].forget(name)
 
@@ -97,7 +100,7 @@ class Store:
 
     def remove(self, kind: Kind, name: str, deadline: Deadline) -> None:
         with self._begin(set(), [file := kind.file(name)], deadline) as transaction:
-            if not (self.root / file).is_file():
+            if not os.path.lexists(self.root / file):
                 raise kind.missing(self.root, name)
             transaction.commit([Remove(file)])
         self._maps[kind].forget(name)
@@ -127,8 +130,12 @@ class Store:
         """Every tensor and graph as of one moment."""
         with ExitStack() as stack:
             with self._begin(set(STRIPES), [], deadline or Deadline()):
-                paths = {file: path for file in all_files(self.root) if (path := self.root / file).is_file()}
-                files = {file: _pinned(stack.enter_context(path.open("rb"))) for file, path in paths.items()}
+                files = {
+                    kind.file(name): _pinned(stack.enter_context(maps.open(name)))
+                    for kind, maps in self._maps.items()
+                    for name in kind.names(self.root)
+                    if (self.root / kind.file(name)).is_file()
+                }
             yield Archive(files)
 
 

@@ -1,23 +1,25 @@
 """One request's view of the store: it holds its locks throughout, and makes all of its writes or none."""
 
+import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Self
 
 from opwire_ops import dtypes
 from opwire_ops.deadline import Deadline
 from opwire_ops.dtypes import Array, bytes_in
-from opwire_ops.errors import DtypeMismatch, Overloaded, show, within
+from opwire_ops.errors import DtypeMismatch, InvalidArgument, Overloaded, show, within
 from opwire_ops.patches import Patched
 from opwire_ops.spec import Spec
 from opwire_ops.store import tensor_file
-from opwire_ops.store.changes import Change, Patch, Replace, write_rows
+from opwire_ops.store.changes import Change, Patch, write_rows
 from opwire_ops.store.disk import is_held, reporting_a_full_disk
 from opwire_ops.store.journal import locked_journal
 from opwire_ops.store.layout import TENSOR
 from opwire_ops.store.locks import Locks, stripes_of
 from opwire_ops.store.maps import Maps
-from opwire_ops.store.staging import Staged
+from opwire_ops.store.staging import Staged, stage
 
 _PAGE = 4096
 _FEW_ROWS = 4096  # that are always patched; more are, while they are fewer than the table's pages
@@ -36,8 +38,7 @@ class Transaction:
         deadline: Deadline,
     ) -> None:
         """`limit` is None for a read-only store. `shared` are the stripes to read, and `writes` the files to write."""
-        self._root, self._tables, self._limit, self._writes, self._deadline = root, tables, limit, writes, deadline
-        self._staged: list[Staged] = []
+        self._root, self._tables, self._limit, self._deadline = root, tables, limit, deadline
         self._locks = Locks(root, shared, stripes_of(writes), deadline, read_only=limit is None)
         try:
             if self._locks.any_marked():
@@ -50,8 +51,6 @@ class Transaction:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for staged in self._staged:
-            staged.close()
         self._locks.release()
 
     def _recover(self) -> None:
@@ -70,52 +69,72 @@ class Transaction:
             raise DtypeMismatch(f"into: {show(name)} is {old} but the result is {dtype}; only a put changes a dtype")
 
     def write(self, values: Mapping[str, Array | Patched]) -> None:
-        changes: list[Change] = []
-        for name, value in values.items():
-            with within(f"into {show(name)}"), reporting_a_full_disk():
-                if not isinstance(value, Patched) or value.values.size:
-                    changes.append(self._change(name, value))
-        self.commit(changes, self._staged)
-        for name, value in values.items():
-            if not isinstance(value, Patched):
-                self._tables.forget(name)
+        with within("into"), ExitStack() as stack:
+            changes: list[Change] = []
+            whole = {}
+            for name, value in values.items():
+                if not isinstance(value, Patched) or (value.values.size and not self._fits_in_place(name, value)):
+                    whole[name] = value
+                elif value.values.size:
+                    changes.append(self._patch(name, value))
+            staged = [stack.enter_context(closing(each)) for each in self._stage(whole)]
+            for each, (name, value) in zip(staged, whole.items(), strict=True):
+                self._fill(each, name, value)
+                changes.append(each.finish())
+            self.commit(changes, staged)
+        for name in whole:
+            self._tables.forget(name)
 
     def commit(self, changes: Sequence[Change], staged: Sequence[Staged] = ()) -> None:
         if not changes:
             return
         with reporting_a_full_disk(), locked_journal(self._root, self._deadline) as journal:
             self._deadline.check()
-            self._locks.mark()
-            if journal.commit(changes):
-                self._locks.unmark()
-            for each in staged:
-                each.promised = True
+            try:
+                self._locks.mark()
+                journal.commit(changes)
+            except (IsADirectoryError, PermissionError) as error:
+                file = os.path.relpath(error.filename2 or error.filename, self._root)
+                raise InvalidArgument(f"the store cannot change its file {show(file)}: {error.strerror}") from None
+            finally:
+                settled = journal.is_settled()
+                for each in staged:
+                    each.close(keep=not settled)  # now, or the next writer would take its lock for a download's
+                if settled:
+                    with suppress(OSError):
+                        self._locks.unmark()
 
-    def _change(self, name: str, value: Array | Patched) -> Change:
-        if isinstance(value, Patched) and self._patches_in_place(name, value):
-            return self._patch(name, value)
-        return self._rewrite(name, value)
-
-    def _patches_in_place(self, name: str, patched: Patched) -> bool:
+    def _fits_in_place(self, name: str, patched: Patched) -> bool:
         """Not if a rewrite is cheaper, nor if a download or a backup is reading the file: that one must not change."""
+        path = self._root / TENSOR.file(name)
         few = len(patched.rows) <= max(_FEW_ROWS, patched.table.nbytes // _PAGE) or patched.values[0].nbytes >= _PAGE
-        return few and patched.nbytes <= _LARGEST_PATCH and not is_held(self._root / TENSOR.file(name))
+        return few and patched.nbytes <= _LARGEST_PATCH and os.access(path, os.W_OK) and not is_held(path)
 
     def _patch(self, name: str, patched: Patched) -> Patch:
         table, file = self._tables.get(name, self._deadline), TENSOR.file(name)
         offsets = table.offset + patched.rows * patched.values[0].nbytes
+        old = patched.table.reshape(-1, patched.values.shape[1])[patched.rows]
         # Some file systems need new blocks to overwrite old ones. Writing the rows as they are finds that out now.
-        write_rows(
-            self._root / file, offsets, bytes_in(patched.table.reshape(-1, patched.values.shape[1])[patched.rows])
-        )
+        with reporting_a_full_disk():
+            write_rows(self._root / file, offsets, bytes_in(old))
         return Patch(file, table.size, bytes_in(offsets), bytes_in(patched.values))
 
-    def _rewrite(self, name: str, value: Array | Patched) -> Replace:
+    def _stage(self, whole: Mapping[str, Array | Patched]) -> list[Staged]:
+        if not whole:
+            return []
         assert self._limit is not None
-        header = tensor_file.header(name, Spec(value.dtype, value.shape))
-        size = len(header) + (value.table if isinstance(value, Patched) else value).nbytes
-        self._staged.append(staged := Staged(self._root, size, self._limit, self._writes, self._deadline))
-        staged.write(header)
+        tables = {name: value.table if isinstance(value, Patched) else value for name, value in whole.items()}
+        # A plan counts only the rows of a patch as work.
+        self._deadline.afford(sum(value.table.size for value in whole.values() if isinstance(value, Patched)))
+        sizes = {TENSOR.file(name): len(_header(name, table)) + table.nbytes for name, table in tables.items()}
+        return stage(self._root, sizes, self._limit, self._deadline)
+
+    def _fill(self, staged: Staged, name: str, value: Array | Patched) -> None:
+        staged.write(_header(name, value))
         for block in value.blocks(_BLOCK) if isinstance(value, Patched) else [value]:
+            self._deadline.check()
             staged.write(bytes_in(block))
-        return staged.finish(TENSOR.file(name))
+
+
+def _header(name: str, value: Array | Patched) -> bytes:
+    return tensor_file.header(name, Spec(value.dtype, value.shape))

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -57,14 +57,14 @@ async def _put_file(call: Call, name: str) -> Spec:
     call.lease.reserve(2 * size, "the upload's buffers")
     buffer = np.empty(size, np.uint8).data
     start = await incoming.fill(buffer)
-    upload = await call.run(
-        lambda: Upload(name, start, incoming.length, partial(store.stage, TENSOR, name, deadline=call.deadline))
-    )
-    with closing(upload):
+    upload = await call.run(lambda: Upload(store, name, start, incoming.length, call.deadline))
+    try:
         while block := await incoming.fill(buffer):
             await asyncio.to_thread(upload.add, block)
         await asyncio.to_thread(upload.finish)  # the timeout starts after the parts whose time follows the size
-        await call.run(lambda: store.publish(TENSOR, name, upload.staged, call.deadline))
+        await call.run(lambda: upload.publish(call.deadline))
+    finally:
+        await asyncio.to_thread(upload.close)
     return upload.spec
 
 
