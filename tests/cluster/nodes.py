@@ -27,6 +27,14 @@ def wait_for(condition):
     raise AssertionError("the cluster did not get there")
 
 
+def replica_logs(logs):
+    return [path.read_text() for path in logs.glob("serve/replica_opwire*.log")]
+
+
+def started(logs):
+    return sum("Finished initializing replica" in text for text in replica_logs(logs))
+
+
 def replica_processes():
     found = set()
     for folder in Path("/proc").glob("[0-9]*"):
@@ -58,7 +66,9 @@ def deployed(store, autoscaling, **variables):
                 cluster.add_node(num_cpus=1, object_store_memory=2**29, include_dashboard=False)
             command = [SERVE, "run", "--non-blocking", "--address", cluster.address, CONFIG.name]
             subprocess.run(command, cwd=folder, check=True, timeout=300)
+            logs = Path(folder, "ray", "session_latest", "logs")
             wait_for(lambda: httpx.get(f"{URL}/health/live", timeout=30).is_success)
-            yield Path(folder, "ray", "session_latest", "logs")
+            wait_for(lambda: started(logs) >= autoscaling["min_replicas"])
+            yield logs
         finally:
             cluster.shutdown()

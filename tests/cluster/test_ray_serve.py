@@ -1,10 +1,13 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import opwire
 from tests.cluster.network import on_loopback, why_not_on_loopback
+from tests.support.servers import environment
 
 HERE = Path(__file__).parent
 
@@ -22,3 +25,29 @@ def test_a_missing_extra_is_named():
     program = "import sys; sys.modules['ray'] = None; import opwire_app.ray_serve"
     failed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "Ray Serve needs the [ray] extra" in failed.stderr.splitlines()[-1]
+
+
+@pytest.fixture
+def replica_settings(monkeypatch, tmp_path):
+    pytest.importorskip("ray")
+    from opwire_app.ray_serve import replica_settings
+
+    monkeypatch.setattr(os, "environ", environment(OPWIRE_STORE=str(tmp_path)))
+    return replica_settings
+
+
+@pytest.mark.parametrize(("cpus", "threads"), [(0.5, 1), (4.0, 4)])
+def test_threads_follow_the_cpus(replica_settings, cpus, threads):
+    assert replica_settings(cpus).kernel_threads == threads
+
+
+def test_given_settings_win_but_for_workers(replica_settings):
+    os.environ.update(OPWIRE_THREADS="3", OPWIRE_MAX_MEMORY_BYTES="1MiB", OPWIRE_WORKERS="4")
+    settings = replica_settings(1)
+    assert (settings.kernel_threads, settings.max_memory_bytes, settings.workers) == (3, 2**20, 1)
+
+
+def test_a_node_without_the_store_is_refused(replica_settings, tmp_path):
+    os.environ["OPWIRE_STORE"] = str(tmp_path / "unmounted")
+    with pytest.raises(opwire.InvalidArgument, match="not a folder on this node"):
+        replica_settings(1)

@@ -13,7 +13,7 @@ import pytest
 
 import opwire
 from opwire_ops.machine import usable_cpus, usable_memory
-from tests.cluster.nodes import URL, deployed, replica_processes, wait_for
+from tests.cluster.nodes import URL, deployed, replica_logs, replica_processes, started, wait_for
 from tests.support.servers import Server, refusal
 
 TOKEN, READ_TOKEN = "may-write", "may-read"
@@ -57,14 +57,6 @@ def http(logs):
         yield connected
 
 
-def replica_logs(logs):
-    return [path.read_text() for path in logs.glob("serve/replica_opwire*.log")]
-
-
-def started(logs):
-    return sum("Finished initializing replica" in text for text in replica_logs(logs))
-
-
 @contextmanager
 def callers():
     """Threads that look rows up and check them. Gives a function that waits for 200 more answers, and returns how much
@@ -106,7 +98,7 @@ def test_a_replica_is_warm_before_its_first_request(http):
 
 
 def test_a_replica_has_its_share_of_the_node(client, logs):
-    assert all("with 1 thread(s)" in text for text in replica_logs(logs))
+    assert set(re.findall(r"with (\d+) thread", "".join(replica_logs(logs)))) == {"1"}
     with pytest.raises(opwire.TooLarge) as refused:
         client.run(opwire.ScatterNd([[0]], [1.0], shape=(2**40,)))
     limit = int(re.search(r"limit of (\d+)", str(refused.value))[1])
