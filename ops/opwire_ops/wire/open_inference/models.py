@@ -11,10 +11,9 @@ from opwire_ops.dtypes import Array
 from opwire_ops.errors import InvalidArgument, show, suggest, within
 from opwire_ops.fields import Field, Input
 from opwire_ops.graph import Graph
-from opwire_ops.inference import Inference
 from opwire_ops.limits import MAX_INPUTS
 from opwire_ops.op import Op
-from opwire_ops.spec import Spec
+from opwire_ops.spec import Known, Spec
 from opwire_ops.wire.graphs import with_feeds
 from opwire_ops.wire.json_values import JsonValue
 from opwire_ops.wire.open_inference.datatypes import DATATYPES
@@ -69,9 +68,8 @@ class OpModel:
         example = self.op.examples[0].fields
         op = self.op(**{name: _in_float32(self.op._fields[name], value) for name, value in example.items()})
         request = _request_for(op, "auto")
-        inference = Inference(request.graph)
-        inputs = {x.label.replace("[", "_").rstrip("]"): inference.spec_of(x.tensor) for x in op._sent_operands}
-        outputs = dict(zip(request.names or (), inference.outputs, strict=True))
+        inputs = {x.label.replace("[", "_").rstrip("]"): Known(np.asarray(x.tensor)) for x in op._sent_operands}
+        outputs = dict(zip(request.names or (), infer(request.graph), strict=True))
         return {"inputs": _describe(_of_any_size(inputs)), "outputs": _describe(_of_any_size(outputs))}
 
 
