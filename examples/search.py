@@ -1,6 +1,7 @@
 """Search Python's help pages by meaning, with the word embeddings of all-MiniLM-L6-v2.
 
-A text's vector is the pooled vectors of its tokens. One request embeds every paragraph, scores it and picks the best.
+A text's vector is the pooled vectors of its tokens. The server keeps the embeddings and the index, so a client needs
+only the tokenizer, and a query is one small call to a saved graph.
 """
 
 import argparse
@@ -14,68 +15,126 @@ from huggingface_hub import hf_hub_download
 from safetensors import safe_open
 from tokenizers import CompiledTokenizer, Tokenizer
 
-from opwire import Client, GatherNd, Op, OpwireError, ReduceSum, Sqrt, TopK, UnsortedSegmentSqrtN
+from opwire import (
+    Client,
+    Concat,
+    ExpandDims,
+    Gather,
+    GatherNd,
+    NotFound,
+    Op,
+    OpwireError,
+    Placeholder,
+    ReduceSum,
+    Sqrt,
+    Stored,
+    Tensor,
+    TopK,
+    UnsortedSegmentSqrtN,
+    ZerosLike,
+)
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+WIDTH = 110  # of the line that shows a document
+
+TABLE = Stored("search-table")  # a vector for each token
+VECTORS = Stored("search-vectors")  # a unit vector for each document
+LINES = Stored("search-lines")  # the start of each document, as code points
 
 
-def load_model() -> tuple[CompiledTokenizer, np.ndarray]:
-    """The model's tokenizer, and its table of one vector for each token. The transformer's layers are not used."""
+def load_tokenizer() -> CompiledTokenizer:
     tokenizer = Tokenizer.from_pretrained(MODEL)
     tokenizer.padding = tokenizer.truncation = None  # segments can have any length
+    return tokenizer.compile()
+
+
+def load_table() -> np.ndarray:
+    """The model's vector for each token. The transformer's layers are not used."""
     with safe_open(hf_hub_download(MODEL, "model.safetensors"), framework="numpy") as weights:
-        return tokenizer.compile(), weights.get_tensor("embeddings.word_embeddings.weight")
+        return weights.get_tensor("embeddings.word_embeddings.weight")
 
 
 def tokenize(tokenizer: CompiledTokenizer, text: str) -> list[int]:
-    return tokenizer.encode(text, add_special_tokens=False).ids
+    if not (tokens := tokenizer.encode(text, add_special_tokens=False).ids):
+        sys.exit(f"{text!r} has no words")
+    return tokens
 
 
-def embed(table: np.ndarray, texts: list[list[int]]) -> Op:
-    """A unit vector for each text. This only builds the graph: nothing runs until a client sends it."""
-    tokens = np.concatenate(texts)
-    owners = np.repeat(np.arange(len(texts)), [len(text) for text in texts])  # the text that each token is from
-
+def embed(tokens: Tensor | np.ndarray, owners: Tensor | np.ndarray, count: int) -> Op:
+    """A unit vector for each of `count` texts, given their tokens and the text that each token is from."""
     # The server fuses these two, and pools straight from the table without copying the rows out.
-    rows = GatherNd(table, tokens[:, None])
-    pooled = UnsortedSegmentSqrtN(rows, owners, num_segments=len(texts))
+    rows = GatherNd(TABLE, ExpandDims(tokens, -1))
+    pooled = UnsortedSegmentSqrtN(rows, owners, num_segments=count)
 
     return pooled / Sqrt(ReduceSum(pooled * pooled, axes=[1], keep_dims=True))
 
 
-def search(
-    client: Client, table: np.ndarray, texts: list[list[int]], query: list[int], top: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The cosines and the positions of the `top` texts that are nearest to the query."""
-    cosines = embed(table, texts) @ GatherNd(embed(table, [query]), [0])
-    return client.run(TopK(cosines, k=top))  # the graph uses the table twice, but it is sent once
+def create(client: Client, table: np.ndarray) -> None:
+    """Store the table and an empty index, and save the graph that searches it."""
+    client.put(TABLE, table)
+    client.put(VECTORS, np.empty((0, table.shape[1]), table.dtype))
+    client.put(LINES, np.empty((0, WIDTH), np.uint32))
+
+    tokens, top = Placeholder("tokens", "int64", (None,)), Placeholder("top", "int64", ())
+    query = Gather(embed(tokens, ZerosLike(tokens), count=1), 0)
+    cosines, positions = TopK(VECTORS @ query, k=top)
+    client.put_graph("search", {"cosines": cosines, "lines": Gather(LINES, positions)})
+
+
+def add(client: Client, tokenizer: CompiledTokenizer, documents: list[str]) -> int:
+    """Append to the index, and return its size. A request is a transaction, so no search sees half of this."""
+    texts = [tokenize(tokenizer, document) for document in documents]
+    owners = np.repeat(np.arange(len(texts)), [len(text) for text in texts])
+    vectors = embed(np.concatenate(texts), owners, len(texts))
+
+    starts = (textwrap.shorten(document, WIDTH - 1, placeholder=" ...") for document in documents)
+    lines = np.array([start.ljust(WIDTH - 1) + "\n" for start in starts])[:, None].view(np.uint32)
+
+    index, _ = client.run([Concat(VECTORS, vectors, axis=0), Concat(LINES, lines, axis=0)], into=[VECTORS, LINES])
+    return index.shape[0]
+
+
+def find(client: Client, tokenizer: CompiledTokenizer, query: str, top: int) -> list[tuple[float, str]]:
+    """The cosine and the start of each of the `top` documents that are nearest to the query."""
+    found = client.run_graph("search", {"tokens": tokenize(tokenizer, query), "top": top})
+    lines = ("".join(map(chr, line)).rstrip() for line in found["lines"])
+    return list(zip(found["cosines"], lines, strict=True))
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("index", help="start a new index, of the help pages")
+    commands.add_parser("add", help="append documents to the index").add_argument("documents", nargs="+")
+    finding = commands.add_parser("find", help="show the documents that are nearest to a query")
+    finding.add_argument("query", help='for example, "remove whitespace from a string"')
+    finding.add_argument("--top", type=int, default=3, help="how many documents to show (default: 3)")
+    return parser.parse_args()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("query", help='for example, "remove whitespace from a string"')
-    parser.add_argument("--top", type=int, default=3, help="how many paragraphs to show (default: 3)")
-    args = parser.parse_args()
-
+    args = parse_arguments()
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # it warns at every retry
     try:
-        tokenizer, table = load_model()
+        tokenizer, table = load_tokenizer(), load_table() if args.command == "index" else None
     except OSError as error:
         sys.exit(f"cannot fetch {MODEL}: {str(error).splitlines()[0]}")
 
-    if not (query := tokenize(tokenizer, args.query)):
-        sys.exit("the query has no words to search for")
-    paragraphs = read_paragraphs()
-    texts = [tokenize(tokenizer, paragraph) for paragraph in paragraphs]
-
     with Client() as client:
-        cosines, positions = search(client, table, texts, query, args.top)
-    for cosine, position in zip(cosines, positions, strict=True):
-        print(f"{cosine:.3f}  {textwrap.shorten(paragraphs[position], 110, placeholder=' ...')}")
+        if args.command == "find":
+            for cosine, line in find(client, tokenizer, args.query, args.top):
+                print(f"{cosine:.3f}  {line}")
+        elif args.command == "add":
+            print(add(client, tokenizer, args.documents), "documents")
+        else:
+            create(client, table)
+            print(add(client, tokenizer, read_paragraphs()), "documents")
 
 
 if __name__ == "__main__":
     try:
         main()
+    except NotFound:
+        sys.exit("the server has no index: run `search.py index` first")
     except OpwireError as error:
         sys.exit(f"opwire: {error}")

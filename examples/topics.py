@@ -1,17 +1,15 @@
 """Find the topics of Python's help pages, by latent Dirichlet allocation (Blei, Ng and Jordan, 2003).
 
 Variational Bayes keeps a Dirichlet distribution for each paragraph's mix of topics, and one for each topic's words.
-A step is one request. It updates both, and cannot lower the bound on the text's log likelihood.
+A step is one call to a saved graph. It updates both, and cannot lower the bound on the text's log likelihood.
 """
 
 import argparse
 import math
-import re
 import sys
-from collections import Counter
 
 import numpy as np
-from corpus import read_paragraphs
+from corpus import read_words
 
 from opwire import (
     Client,
@@ -29,22 +27,6 @@ from opwire import (
 
 MIX_PRIOR, WORD_PRIOR = 0.3, 0.1  # the lower, the fewer topics to a paragraph and words to a topic
 
-FILLER = """about after all also and another any are because been before being both but can cannot does each either for
-from given has have however into its may more most must not note one only other otherwise same see should since some
-such than that the their them then there these they this those two use used using was were when where whether which
-will with without would"""
-
-
-def read_words() -> tuple[list[str], np.ndarray, np.ndarray]:
-    """The vocabulary; then, for each word of the text, its paragraph and its position in the vocabulary."""
-    paragraphs = [re.findall(r"\b[a-z]{3,}\b", paragraph.lower()) for paragraph in read_paragraphs()]
-    counts = Counter(word for paragraph in paragraphs for word in paragraph)
-    vocabulary = sorted({word for word, count in counts.items() if count >= 5} - set(FILLER.split()))
-    ids = {word: i for i, word in enumerate(vocabulary)}
-    pairs = [(i, ids[word]) for i, paragraph in enumerate(paragraphs) for word in paragraph if word in ids]
-    paragraph_ids, word_ids = np.transpose(pairs)
-    return vocabulary, paragraph_ids, word_ids
-
 
 def dirichlet(weights: Placeholder, prior: float, axis: int, size: int) -> tuple[Op, Op]:
     """For Dirichlet distributions of `size` weights along `axis`: E[log p], and their divergence from the prior."""
@@ -55,7 +37,7 @@ def dirichlet(weights: Placeholder, prior: float, axis: int, size: int) -> tuple
     return log_p, ReduceSum(of_totals) - ReduceSum(of_weights)
 
 
-def build_step(paragraph_ids: np.ndarray, word_ids: np.ndarray, num_topics: int) -> list[Op]:
+def build_step(paragraph_ids: np.ndarray, word_ids: np.ndarray, num_topics: int) -> dict[str, Op]:
     """A graph from `mixes` and `topics` to their bound per word, and to better `mixes` and `topics`."""
     num_paragraphs, num_words = paragraph_ids.max() + 1, word_ids.max() + 1
     mixes = Placeholder("mixes", "float64", (num_paragraphs, num_topics))
@@ -68,20 +50,20 @@ def build_step(paragraph_ids: np.ndarray, word_ids: np.ndarray, num_topics: int)
     totals = ReduceSum(fits, axes=[1], keep_dims=True)
     shares = fits / totals
 
-    return [
-        (ReduceSum(Log(totals)) - mix_divergence - topic_divergence) / len(word_ids),
-        MIX_PRIOR + UnsortedSegmentSum(shares, paragraph_ids, num_segments=num_paragraphs),
-        WORD_PRIOR + UnsortedSegmentSum(shares, word_ids, num_segments=num_words),
-    ]
+    return {
+        "bound": (ReduceSum(Log(totals)) - mix_divergence - topic_divergence) / len(word_ids),
+        "new_mixes": MIX_PRIOR + UnsortedSegmentSum(shares, paragraph_ids, num_segments=num_paragraphs),
+        "new_topics": WORD_PRIOR + UnsortedSegmentSum(shares, word_ids, num_segments=num_words),
+    }
 
 
 def fit(client: Client, paragraph_ids: np.ndarray, word_ids: np.ndarray, num_topics: int, steps: int) -> np.ndarray:
     """The weight of each word in each topic."""
-    graph = build_step(paragraph_ids, word_ids, num_topics)
+    client.put_graph("topics-step", build_step(paragraph_ids, word_ids, num_topics))  # so the text is sent only once
     mixes = np.ones((paragraph_ids.max() + 1, num_topics))
     topics = np.random.default_rng(0).gamma(100, 0.01, (word_ids.max() + 1, num_topics))  # near 1, but no two alike
     for step in range(1, steps + 1):
-        bound, mixes, topics = client.run(graph, feeds={"mixes": mixes, "topics": topics})
+        bound, mixes, topics = client.run_graph("topics-step", {"mixes": mixes, "topics": topics}).values()
         if step == 1 or step % 20 == 0:
             print(f"step {step:3}  bound per word {bound:.4f}")
     return topics

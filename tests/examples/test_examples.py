@@ -3,9 +3,11 @@
 import importlib
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
+from itertools import permutations
 from pathlib import Path
 
 import httpx
@@ -14,9 +16,9 @@ import numpy as np
 import pytest
 from huggingface_hub.errors import LocalEntryNotFoundError
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import spatial, special, stats
 
-from opwire import Client
+from opwire import Cast, Client
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 QUERY = "remove whitespace from a string"
@@ -30,7 +32,7 @@ class Recorder(httpx.HTTPTransport):
         self.sizes = []
 
     def handle_request(self, request):
-        self.sizes.append(int(request.headers["content-length"]))
+        self.sizes.append(int(request.headers.get("content-length", 0)))
         return super().handle_request(request)
 
 
@@ -40,7 +42,7 @@ def load(name):
         return importlib.import_module(name)
 
 
-corpus, karate, search, topics = map(load, ["corpus", "karate", "search", "topics"])
+corpus, embeddings, karate, search, topics = map(load, ["corpus", "embeddings", "karate", "search", "topics"])
 
 
 def run(name, *args, url, **env):
@@ -80,9 +82,25 @@ def dead_url():
 @pytest.fixture(scope="module")
 def model():
     try:
-        return search.load_model()
+        return search.load_tokenizer(), search.load_table()
     except LocalEntryNotFoundError:
         pytest.skip(f"the model hub cannot be reached, and {search.MODEL} is not in its cache")
+
+
+@pytest.fixture
+def indexed(server, model):
+    return output(run("search", "index", url=server.url))
+
+
+@pytest.fixture(autouse=True)
+def leave_nothing_stored(server):
+    """Other tests share the server."""
+    yield
+    with Client(server.url) as client:
+        for listing, delete in (client.graphs, client.delete_graph), (client.tensors, client.delete):
+            for entry in listing():
+                if entry["name"].startswith(("embeddings-", "search", "topics-")):
+                    delete(entry["name"])
 
 
 def test_the_paragraphs_are_many_and_distinct():
@@ -90,7 +108,7 @@ def test_the_paragraphs_are_many_and_distinct():
     assert len(set(paragraphs)) == len(paragraphs) > 500
 
 
-@pytest.mark.parametrize("name", ["karate", "topics"])
+@pytest.mark.parametrize("name", ["embeddings", "karate", "topics"])
 def test_no_server_is_one_line(name, dead_url):
     assert f"no answer from {dead_url}" in complaint(run(name, url=dead_url))
 
@@ -101,14 +119,15 @@ def cosines_in_numpy(table, texts, query):
     return vectors[1:] @ vectors[0]
 
 
-def test_search_prints_the_paragraphs_that_numpy_finds(server, model):
+def test_search_prints_the_paragraphs_that_numpy_finds(server, model, indexed):
     tokenizer, table = model
     paragraphs = corpus.read_paragraphs()
     query, *texts = (search.tokenize(tokenizer, text) for text in [QUERY, *paragraphs])
     cosines = cosines_in_numpy(table, texts, query)
     best = np.argsort(-cosines)[:5]
 
-    lines = output(run("search", QUERY, "--top", "5", url=server.url)).splitlines()
+    assert indexed == f"{len(paragraphs)} documents\n"
+    lines = output(run("search", "find", QUERY, "--top", "5", url=server.url)).splitlines()
     for line, position in zip(lines, best, strict=True):
         cosine, start = line.removesuffix(" ...").split(maxsplit=1)
         assert float(cosine) == pytest.approx(cosines[position], abs=1e-3)
@@ -116,17 +135,35 @@ def test_search_prints_the_paragraphs_that_numpy_finds(server, model):
     assert sum("whitespace" in paragraphs[position] for position in best) >= 3
 
 
-def test_search_is_one_request_that_sends_the_table_once(client, recorder):
-    rng = np.random.default_rng(0)
-    table = rng.normal(size=(1000, 16)).astype(np.float32)
-    query, *texts = (rng.integers(len(table), size=length).tolist() for length in rng.integers(1, 30, size=40))
-    expected = cosines_in_numpy(table, texts, query)
+@pytest.mark.usefixtures("indexed")
+def test_the_readme_adds_a_document_and_finds_it_with_curl(server, model):
+    if not (shutil.which("curl") and shutil.which("jq")):
+        pytest.skip("curl or jq is not installed")
+    (script,) = re.findall(r"```bash\n(.*?)```", (EXAMPLES / "README.md").read_text(), re.DOTALL)
+    assert str(search.tokenize(model[0], "baking a loaf")) in script
+    script = script.replace(".venv/bin/python", sys.executable).replace("http://127.0.0.1:8000", server.url)
+    variables = os.environ | {"OPWIRE_URL": server.url}
+    lines = subprocess.check_output(["sh", "-ec", script], cwd=EXAMPLES.parent, env=variables, text=True).splitlines()
+    bread = "Sourdough bread needs flour, water and salt."
+    assert lines[0] == f"{len(corpus.read_paragraphs()) + 1} documents"
+    assert lines[1].endswith(bread)
+    assert lines[2].rstrip() == bread
 
-    cosines, positions = search.search(client, table, texts, query, top=10)
-    assert positions.tolist() == np.argsort(-expected)[:10].tolist()
-    assert_allclose(cosines, expected[positions], atol=1e-6)
-    (size,) = recorder.sizes
-    assert size < 2 * table.nbytes
+
+def test_search_appends_and_finds_in_one_small_request_each(client, recorder, model):
+    tokenizer, table = model
+    documents = ["A cat sat on the mat.", "Stock prices fell.", "Un café, s'il vous plaît ☕", "Dogs chase kittens."]
+    search.create(client, table)
+    recorder.sizes.clear()
+    assert [search.add(client, tokenizer, part) for part in (documents[:1], documents[1:])] == [1, 4]
+    cosines, lines = zip(*search.find(client, tokenizer, "pets", top=4), strict=True)
+
+    query, *texts = (search.tokenize(tokenizer, text) for text in ["pets", *documents])
+    expected = cosines_in_numpy(table, texts, query)
+    assert list(lines) == [documents[position] for position in np.argsort(-expected)]
+    assert_allclose(cosines, sorted(expected, reverse=True), atol=1e-6)
+    assert len(recorder.sizes) == 3
+    assert max(recorder.sizes) < 4000
 
 
 def test_search_neither_pads_nor_truncates_nor_adds_tokens(model):
@@ -134,19 +171,79 @@ def test_search_neither_pads_nor_truncates_nor_adds_tokens(model):
     assert [len(search.tokenize(tokenizer, "word " * count)) for count in (1, 1000)] == [1, 1000]
 
 
+def test_search_refuses_a_text_with_no_tokens(model):
+    with pytest.raises(SystemExit, match="no words"):
+        search.tokenize(model[0], " ")
+
+
 @pytest.mark.usefixtures("model")
-def test_search_refuses_a_query_with_no_tokens(server):
-    assert "no words" in complaint(run("search", " ", url=server.url))
+def test_search_without_an_index_says_how_to_make_one(server):
+    assert "search.py index" in complaint(run("search", "find", QUERY, url=server.url))
 
 
 @pytest.mark.usefixtures("model")
 def test_search_without_a_server_is_one_line(dead_url):
-    assert f"no answer from {dead_url}" in complaint(run("search", QUERY, url=dead_url))
+    assert f"no answer from {dead_url}" in complaint(run("search", "find", QUERY, url=dead_url))
 
 
 def test_search_without_the_model_is_one_line(server, tmp_path):
-    process = run("search", QUERY, url=server.url, HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path))
+    process = run("search", "index", url=server.url, HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path))
     assert f"cannot fetch {search.MODEL}" in complaint(process)
+
+
+def test_four_processes_lower_the_loss_of_the_embeddings(server):
+    printed = output(run("embeddings", "--epochs", "2", url=server.url))
+    first, second = map(float, re.findall(r"loss (\S+)", printed))
+    assert second < first < np.log(2)  # the loss of a model that knows nothing
+    assert second < stats.entropy([1, embeddings.NOISE])  # and of one that knows only how much is noise
+    assert re.findall(r"near (\w+):(?: \w+){6}\n", printed) == embeddings.PROBES
+
+
+def adagrad_step_in_numpy(table, sums, batch):
+    """Dense, with the gradient worked out by hand."""
+    words, others = table[batch[:, :1]], table[batch[:, 1:]]
+    chances = special.expit((words * others).sum(axis=2))
+    is_neighbour = np.arange(others.shape[1]) == 0
+    errors = (chances - is_neighbour)[:, :, None] / chances.size
+    gradient = np.zeros_like(table)
+    np.add.at(gradient, batch[:, 0], (errors * others).sum(axis=1))
+    np.add.at(gradient, batch[:, 1:], errors * words)
+    sums = sums + gradient**2
+    loss = -np.log(np.where(is_neighbour, chances, 1 - chances)).mean()
+    return loss, table - embeddings.LEARNING_RATE * gradient / np.sqrt(sums), sums
+
+
+def test_an_embeddings_step_is_one_request_that_does_adagrad_in_place(server, client, recorder):
+    rng = np.random.default_rng(1)
+    embeddings.create(client, 50, rng)
+    stored = [embeddings.TABLE, embeddings.SUMS]
+    files = [server.store / f"{tensor.name}.safetensors" for tensor in stored]
+    inodes = [file.stat().st_ino for file in files]
+    table, sums = (client.run(Cast(tensor, "float64")) for tensor in stored)  # a download would pin the files
+
+    recorder.sizes.clear()
+    for batch in rng.integers(60, size=(3, 20, 2 + embeddings.NOISE)):  # some rows repeat, and some are never met
+        loss, table, sums = adagrad_step_in_numpy(table, sums, batch)
+        assert embeddings.train(client, batch) == pytest.approx(loss, rel=1e-5)
+        assert [file.stat().st_ino for file in files] == inodes
+    assert len(recorder.sizes) == 3
+    assert_allclose(client.get(embeddings.TABLE), table, atol=1e-4)
+    assert_allclose(client.get(embeddings.SUMS), sums, rtol=1e-3)
+
+
+def test_an_embeddings_example_is_a_word_a_neighbour_in_its_paragraph_and_noise():
+    paragraph_ids, word_ids = np.array([0, 0, 0, 0, 1, 1]), np.arange(6)
+    examples = embeddings.draw_examples(paragraph_ids, word_ids, 6, np.random.default_rng(0))
+    near = [(a, b) for a, b in permutations(range(6), 2) if abs(a - b) <= embeddings.WINDOW and a // 4 == b // 4]
+    assert sorted((word, other - 6) for word, other in examples[:, :2]) == near
+    assert set(examples[:, 2:].flat) <= set(range(6, 12))
+
+
+def test_the_nearest_embeddings_are_those_that_scipy_finds(client):
+    table = np.random.default_rng(0).normal(size=(40, 8))
+    client.put(embeddings.TABLE, table)
+    expected = np.argsort(spatial.distance.cdist(table[[3, 7]], table[:20], "cosine"))[:, 1:5]
+    assert embeddings.nearest(client, [3, 7], num_words=20, top=4).tolist() == expected.tolist()
 
 
 def test_topics_prints_a_rising_bound_and_distinct_topics(server):
@@ -180,19 +277,22 @@ def lda_step_in_scipy(paragraph_ids, word_ids, mixes, words):
 
 
 def test_a_topics_step_matches_scipy(client):
-    vocabulary, paragraph_ids, word_ids = topics.read_words()
+    vocabulary, paragraph_ids, word_ids = corpus.read_words()
     rng = np.random.default_rng(1)
     mixes, words = rng.uniform(0.1, 5, (paragraph_ids.max() + 1, 3)), rng.uniform(0.1, 5, (len(vocabulary), 3))
 
-    results = client.run(topics.build_step(paragraph_ids, word_ids, 3), feeds={"mixes": mixes, "topics": words})
+    step = topics.build_step(paragraph_ids, word_ids, 3)
+    results = client.run(list(step.values()), feeds={"mixes": mixes, "topics": words})
     for result, expected in zip(results, lda_step_in_scipy(paragraph_ids, word_ids, mixes, words), strict=True):
         assert_allclose(result, expected, rtol=1e-10)
 
 
-def test_a_topics_step_is_one_request(client, recorder):
-    _, paragraph_ids, word_ids = topics.read_words()
+def test_a_topics_step_is_one_request_without_the_text(client, recorder):
+    _, paragraph_ids, word_ids = corpus.read_words()
     topics.fit(client, paragraph_ids, word_ids, num_topics=3, steps=4)
-    assert len(recorder.sizes) == 4
+    _, *steps = recorder.sizes
+    assert len(steps) == 4
+    assert max(steps) < word_ids.nbytes
 
 
 def test_karate_learns_the_split(server):
