@@ -4,15 +4,13 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import httpx
-import msgpack
 import numpy as np
 
 from opwire_ops import dtypes
 from opwire_ops.dtypes import Array
-from opwire_ops.errors import TooLarge
 from opwire_ops.spec import Spec
 from opwire_ops.store import npy
-from opwire_ops.wire.writing import MSGPACK, Piece
+from opwire_ops.wire.writing import MSGPACK, Piece, msgpack_head
 
 NPY = "application/octet-stream"
 
@@ -44,20 +42,15 @@ def msgpack_body(pieces: list[Piece]) -> Body:
 def tensor_body(array: Array) -> Body:
     """An `.npy` file, which the server streams to disk, or msgpack for bfloat16, which that format lacks."""
     spec = Spec(array.dtype, array.shape)
-    media, head = (MSGPACK, _msgpack_head(spec, array.nbytes)) if spec.dtype == "bfloat16" else (NPY, npy.header(spec))
+    media, head = (
+        (MSGPACK, msgpack_head(spec.dtype, array.shape)) if spec.dtype == "bfloat16" else (NPY, npy.header(spec))
+    )
 
     def pieces() -> Iterator[Piece]:
         yield head
         yield from _blocks(array, spec.dtype)
 
     return Body(media, len(head) + array.nbytes, pieces)
-
-
-def _msgpack_head(spec: Spec, size: int) -> bytes:
-    if size >= 2**32:
-        raise TooLarge(f"a {spec.dtype} tensor of {size} bytes is over msgpack's fixed limit of 4 GiB")
-    fields = b"".join(map(msgpack.packb, ("dtype", spec.dtype, "shape", spec.shape, "data")))
-    return b"\x83" + fields + b"\xc6" + size.to_bytes(4)
 
 
 def _blocks(array: Array, dtype: str) -> Iterator[memoryview]:

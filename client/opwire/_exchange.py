@@ -68,6 +68,8 @@ class Exchange(Generic[T]):
             stranger = f"{self._endpoint.name} answered {status}, but not as an opwire server does"
             if status == 503:
                 raise Overloaded(stranger) from None
+            if status in (500, 502):  # a proxy's word for a connection that its server dropped
+                raise httpx.RemoteProtocolError(stranger) from None
             raise ConnectionFailed(stranger + (_DOUBT if self._call.writes is not Writes.NO else "")) from None
         raise from_code(refusal.code, refusal.error)
 

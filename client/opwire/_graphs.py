@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opwire_ops.catalog.creation import ShapeOf
-from opwire_ops.catalog.layout import Reshape
+from opwire_ops.calculus import identity
 from opwire_ops.dtypes import Array
 from opwire_ops.errors import InvalidArgument, OpwireError, show
 from opwire_ops.gradients import PendingGradients
@@ -56,7 +55,7 @@ def write_saved_graph(outputs: Mapping[str, TensorLike], options: Options) -> li
     tensors = []
     for name, tensor in outputs.items():
         if key_of(tensor) in owners or not _can_take(tensor, name):
-            tensor = Reshape(tensor, ShapeOf(tensor))  # the identity, as a view
+            tensor = identity(tensor)
         owners[key_of(tensor)] = name
         tensors.append(tensor)
     graph = Graph(tensors)

@@ -29,7 +29,7 @@ def build(
         tensors, integers = op._respell(_listed("inputs", inputs), _listed("i_args", i_args))
         fields: dict[str, Any] = {}
         for kind, values in zip(ARGUMENT_KINDS, (integers, t_args, b_args, d_args, s_args), strict=True):
-            if listed := _listed(kind, values):
+            if (listed := _listed(kind, values)) or kind == "i_args":  # no iArgs may be an empty list of axes
                 fields |= _name_arguments(op, kind, listed)
         fields |= name_inputs(op, tensors)  # last, because an input wins over the iArg that it replaces
     return op(**fields)
@@ -43,7 +43,7 @@ def _listed(name: str, values: object) -> list[Any]:
 
 def _name_arguments(op: type[Op], kind: ArgumentKind, values: list[Any]) -> dict[str, Any]:
     fields = [field for field in op._fields.values() if field.travels_in(kind)]
-    if fields and fields[-1].role.many:
+    if fields and fields[-1].role.many and len(values) >= len(fields) - 1:
         values = [*values[: len(fields) - 1], values[len(fields) - 1 :]]
     if len(values) > len(fields):
         takes = f"{len(fields)} ({', '.join(field.name for field in fields)})" if fields else "none"

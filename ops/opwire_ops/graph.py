@@ -56,7 +56,7 @@ class Graph:
         stems = {key_of(node): node._stem for node in self.nodes} | dict.fromkeys(self.leaves, "input")
         for key, stem in stems.items():
             if key not in names:
-                names[key] = next(supplies.setdefault(stem, self._free_names(stem)))
+                names[key] = next(supplies.get(stem) or supplies.setdefault(stem, self._free_names(stem)))
         return names
 
     def _free_names(self, stem: str) -> Iterator[str]:

@@ -43,9 +43,10 @@ class Lease:
         self.held += size
 
     def release(self, size: int) -> None:
-        with self._budget.lock:
-            self._budget.used -= size
-        self.held -= size
+        if size:
+            with self._budget.lock:
+                self._budget.used -= size
+            self.held -= size
 
     def __enter__(self) -> Self:
         return self

@@ -10,7 +10,7 @@ from opwire_ops import registry
 from opwire_ops.describe import render, schema_of, signature_of
 from opwire_ops.dtypes import Array
 from opwire_ops.errors import IndexOutOfRange, InvalidArgument, show, unknown_field, within
-from opwire_ops.fields import ARGUMENT_KINDS, REQUIRED, Argument, ArgumentKind, Field, Input
+from opwire_ops.fields import ARGUMENT_KINDS, REQUIRED, Argument, Field, Input
 from opwire_ops.hashing import op_hash, signed
 from opwire_ops.spec import Spec
 from opwire_ops.tensors import Key, Output, Tensor, TensorLike, check_name, key_of
@@ -168,37 +168,37 @@ class Op(Tensor):
             if isinstance(field.role, Argument) or (field.inline and isinstance(getattr(self, name), int))
         }
 
-    def _arguments(self, kind: ArgumentKind) -> list[Any]:
-        values: list[Any] = []
+    def _arguments(self) -> dict[str, list[Any]]:
+        lists: dict[str, list[Any]] = {kind: [] for kind in ARGUMENT_KINDS}
         for name, value in self.properties.items():
-            if self._fields[name].travels_in(kind):
-                values += value if self._fields[name].role.many else [value]
-        return values
+            field = self._fields[name]
+            lists["i_args" if field.inline else field.role.kind] += value if field.role.many else [value]
+        return lists
 
     @property
     def i_args(self) -> list[int]:
-        return self._arguments("i_args")
+        return self._arguments()["i_args"]
 
     @property
     def t_args(self) -> list[float]:
-        return self._arguments("t_args")
+        return self._arguments()["t_args"]
 
     @property
     def b_args(self) -> list[bool]:
-        return self._arguments("b_args")
+        return self._arguments()["b_args"]
 
     @property
     def d_args(self) -> list[str]:
-        return self._arguments("d_args")
+        return self._arguments()["d_args"]
 
     @property
     def s_args(self) -> list[str]:
-        return self._arguments("s_args")
+        return self._arguments()["s_args"]
 
     @property
     def descriptor(self) -> dict[str, Any]:
         """The `op` object of a request to `/exec`."""
-        return {"name": self.op_name} | {kind: self._arguments(kind) for kind in ARGUMENT_KINDS}
+        return {"name": self.op_name} | self._arguments()
 
     # An op as a node of a graph.
 

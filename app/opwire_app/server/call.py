@@ -5,6 +5,7 @@ import random
 import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from starlette.routing import Route
@@ -12,7 +13,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from opwire_app.server.media import ENCODERS, reply_type
 from opwire_app.server.service import Service
-from opwire_app.server.transfer import Incoming, send_pieces
+from opwire_app.server.transfer import ARRIVED, Incoming, send_pieces
 from opwire_ops.deadline import A_WAIT, Deadline
 from opwire_ops.errors import Forbidden, TooLarge, within
 from opwire_ops.memory import Lease
@@ -32,6 +33,8 @@ _is_request_id = re.compile(rb"[\w.:/+=@-]{1,128}").fullmatch
 
 
 class Call:
+    deadline: Deadline  # of the job that it runs
+
     def __init__(self, service: Service, scope: Scope, receive: Receive, send: Send) -> None:
         self.service, self.scope, self._send = service, scope, send
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
@@ -41,7 +44,6 @@ class Call:
         self.label = "none"  # the `op` of its metrics
         self.why_read_only: str | None = None
         self.lease = Lease(service.budget)
-        self.deadline = Deadline()
         self.incoming = Incoming(receive, self.headers.get(b"content-length"), service.settings.timeout)
         self._answered = False
 
@@ -52,16 +54,14 @@ class Call:
         if self.why_read_only:
             raise Forbidden(f"the request writes to the store, but {self.why_read_only}")
 
-    async def body(self, media: str) -> memoryview:
-        settings = self.service.settings
+    def body(self, media: str) -> Awaitable[memoryview]:
+        return self.incoming.whole(partial(self._admit, media), ARRIVED in self.scope)
 
-        def admit(size: int) -> None:
-            for setting in ("max_request_bytes", "max_json_bytes") if media == JSON else ("max_request_bytes",):
-                if size > (limit := getattr(settings, setting)):
-                    raise TooLarge(f"the body is over the limit of {limit} bytes ({setting})")
-            self.lease.reserve(size - self.lease.held, "the body")
-
-        return await self.incoming.whole(admit)
+    def _admit(self, media: str, size: int) -> None:
+        for setting in ("max_request_bytes", "max_json_bytes") if media == JSON else ("max_request_bytes",):
+            if size > (limit := getattr(self.service.settings, setting)):
+                raise TooLarge(f"the body is over the limit of {limit} bytes ({setting})")
+        self.lease.reserve(size - self.lease.held, "the body")
 
     def decode(self, body: memoryview, media: str) -> Value:
         allowance = Allowance(self.service.settings.max_json_bytes, self.lease, self.deadline)
@@ -71,12 +71,12 @@ class Call:
         with within("the body"):
             return self.decode(body, media).entries()
 
-    async def run(self, job: Callable[[], T], work: float = A_WAIT) -> T:
+    def run(self, job: Callable[[], T], work: float = A_WAIT) -> Awaitable[T]:
         """The job's result, within the timeout. `work` is the least that it will do; see `Scheduler`."""
         self.deadline = Deadline(self.service.settings.timeout)
         has_no_body = not self.incoming.length and b"transfer-encoding" not in self.headers
         gone = self.incoming.until_disconnect if self.incoming.ended or has_no_body else None
-        return await self.service.scheduler.run(job, work, self.deadline, self.lease, gone)
+        return self.service.scheduler.run(job, work, self.deadline, self.lease, gone)
 
     def send(self, message: Message) -> Awaitable[None]:
         if message["type"] == "http.response.start":

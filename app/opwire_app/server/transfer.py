@@ -10,6 +10,8 @@ from starlette.types import Message, Receive, Send
 from opwire_ops.errors import DeadlineExceeded, Malformed
 from opwire_ops.wire.writing import Piece
 
+ARRIVED = "opwire.arrived"  # a key of the scope, where the server knows that all of the body has
+
 _PAUSE, _LINGER = 0.5, 10  # seconds
 _SLICE = 1 << 22  # bytes given to the socket at a time; an event loop may copy what it cannot send at once
 
@@ -23,10 +25,12 @@ class Incoming:
         self._receive, self._timeout = receive, timeout
         self._unread = memoryview(b"")
 
-    async def whole(self, admit: Callable[[int], None]) -> memoryview:
+    async def whole(self, admit: Callable[[int], None], arrived: bool) -> memoryview:
         """`admit` gets its size: the declared one before any of it is read, or else the size so far."""
         if self.length is not None:
             admit(self.length)
+            if arrived:  # so there is nothing to time, and no parts to join
+                return memoryview(self._open(await self._receive()))
             return await self.fill(np.empty(self.length, np.uint8).data)
         body = bytearray()
         try:

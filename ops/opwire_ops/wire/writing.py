@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-import msgpack
 import msgspec
 import numpy as np
 
@@ -27,53 +26,30 @@ _SMALL = 1 << 15  # bytes that are cheaper to copy than to send apart
 _BLOCK = 1 << 14  # numbers that are Python objects at one time
 _SPELLINGS = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
-
-def to_msgpack(key: str, tensors: Sequence[Payload] | Mapping[str, Payload], rest: Mapping[str, Any]) -> list[Piece]:
-    """An object with `tensors` under `key`, and then the plain values of `rest`."""
-    writer = _MsgpackWriter()
-    pack = writer.packer
-    writer.add(pack.pack_map_header(1 + len(rest)) + pack.pack(key))
-    if isinstance(tensors, Mapping):
-        writer.add(pack.pack_map_header(len(tensors)))
-        for name, tensor in tensors.items():
-            writer.add(pack.pack(name))
-            writer.add_tensor(tensor)
-    else:
-        writer.add(pack.pack_array_header(len(tensors)))
-        for tensor in tensors:
-            writer.add_tensor(tensor)
-    for name, value in rest.items():
-        writer.add(pack.pack(name) + pack.pack(value))
-    return writer.flush()
+_pack = msgspec.msgpack.Encoder().encode
 
 
-class _MsgpackWriter:
-    def __init__(self) -> None:
-        self.packer = msgpack.Packer(buf_size=1024)
-        self._pieces: list[Piece] = []
-        self._pending = bytearray()
-        self._size = 0
-
-    def add(self, data: Piece) -> None:
-        self._size += len(data)
-        if len(data) < _SMALL:
-            self._pending += data
-        else:
-            self.flush().append(data)
-
-    def flush(self) -> list[Piece]:
-        if self._pending:
-            self._pieces.append(bytes(self._pending))
-            self._pending.clear()
-        return self._pieces
-
-    def add_tensor(self, tensor: Payload) -> None:
-        pack = self.packer.pack
+def to_msgpack(key: str, tensors: Sequence[Payload] | dict[str, Payload], rest: Mapping[str, Any]) -> list[Piece]:
+    """An object with `tensors` under `key`, and then the plain values of `rest`, which has fewer than 15."""
+    named = isinstance(tensors, dict)
+    pending = bytearray(b"%c%b%c" % (0x81 + len(rest), _pack(key), 0xDF if named else 0xDD) + len(tensors).to_bytes(4))
+    pieces: list[Piece] = []
+    sent = 0
+    for name, tensor in tensors.items() if isinstance(tensors, dict) else enumerate(tensors):
+        if named:
+            pending += _pack(name)
         if not isinstance(tensor, np.ndarray):
-            self.add(pack(_plain(tensor)))
+            pending += _pack(_plain(tensor))
+            continue
+        pending += msgpack_head(dtypes.name_of(tensor.dtype), tensor.shape, (sent + len(pending)) % 8)
+        if len(data := dtypes.bytes_in(tensor)) < _SMALL:
+            pending += data
         else:
-            self.add(msgpack_head(dtypes.name_of(tensor.dtype), tensor.shape, self._size % 8))
-            self.add(dtypes.bytes_in(tensor))
+            pieces += [bytes(pending), data]
+            sent += len(pending) + len(data)
+            pending.clear()
+    pending += memoryview(_pack(rest))[1:]
+    return [*pieces, bytes(pending)] if pending else pieces
 
 
 @lru_cache(maxsize=1024)
@@ -81,7 +57,7 @@ def msgpack_head(dtype: str, shape: tuple[int, ...], position: int = 0) -> bytes
     """What comes before a tensor's data, for a tensor that starts `position` bytes past an 8-byte boundary."""
     if (size := math.prod(shape) * dtypes.NUMPY[dtype].itemsize) >= 2**32:
         raise TooLarge(f"a tensor of {size} bytes is over msgpack's fixed limit of 4 GiB")
-    values = [msgpack.packb(dtype), msgpack.packb(shape), b"\xc6" + size.to_bytes(4)]
+    values = [_pack(dtype), _pack(shape), b"\xc6" + size.to_bytes(4)]
     # A string's header may take 0, 1, 2 or 4 bytes more than it needs, so the three keys can put the data on an
     # 8-byte boundary, where the reader uses it in place.
     padding = -(position + _KEYS_SIZE + sum(map(len, values))) % 8
@@ -97,23 +73,16 @@ _KEYS = (
 _KEYS_SIZE = 1 + sum(len(shortest) for shortest, _ in _KEYS)
 
 
-def msgpack_tensor(array: Array) -> list[Piece]:
-    """A body that is one tensor."""
-    writer = _MsgpackWriter()
-    writer.add_tensor(array)
-    return writer.flush()
-
-
 def _plain(tensor: Untyped | Spec | Stored) -> Any:
     if isinstance(tensor, Untyped):
         return tensor.values.tolist()
     return {"ref": tensor.name} if isinstance(tensor, Stored) else {"dtype": tensor.dtype, "shape": tensor.shape}
 
 
-def to_json(key: str, tensors: Sequence[Payload] | Mapping[str, Payload], rest: Mapping[str, Any]) -> list[Piece]:
+def to_json(key: str, tensors: Sequence[Payload] | dict[str, Payload], rest: Mapping[str, Any]) -> list[Piece]:
     """As `to_msgpack`, in strict JSON."""
     encode = msgspec.json.encode
-    if isinstance(tensors, Mapping):
+    if isinstance(tensors, dict):
         brackets, entries = b"{}", [(encode(name) + b":", tensor) for name, tensor in tensors.items()]
     else:
         brackets, entries = b"[]", [(b"", tensor) for tensor in tensors]
