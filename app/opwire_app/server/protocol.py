@@ -1,12 +1,15 @@
-"""uvicorn's fast HTTP/1.1 protocol, with bounds on a request's head, and mended for clients that offer to upgrade."""
+"""uvicorn's HTTP/1.1 protocol, with bounds on a request's head, fewer writes, and a mend for offers to upgrade."""
 
 import asyncio
+from typing import cast
 
 import httptools
 import msgspec
 from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from opwire_app.server.corking import Corked
+from opwire_app.server.transfer import ARRIVED
 from opwire_ops.errors import Malformed
 
 _SERVER = "opwire.server"  # a key of the scope's state
@@ -29,6 +32,8 @@ class Protocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._corked = Corked(transport, self.loop)
+        self.transport = cast(asyncio.Transport, self._corked)
         self.app_state[_SERVER] = self.server_state
         self.timeout_keep_alive_task = self.loop.call_later(_HEAD_SECONDS, transport.close)
 
@@ -75,6 +80,12 @@ class Protocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_message_complete()
+            cast(Scope, self.scope)[ARRIVED] = True
+
+    def on_response_complete(self) -> None:
+        if len(self.tasks) == 1:  # there is no other request to wait for
+            self._corked.flush()
+        super().on_response_complete()
 
     def _head_without_upgrade(self) -> bytes:
         start = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())

@@ -83,8 +83,8 @@ async def _schema(call: Call, name: str) -> None:
 
 
 ROUTES = [
-    route("POST", "/graph", partial(run, read=read_graph), "graph"),
     route("POST", "/exec", partial(run, read=read_exec), "exec"),
+    route("POST", "/graph", partial(run, read=read_graph), "graph"),
     route("POST", "/ops/{name}", _run_op, "exec"),
     route("POST", "/graphs/{name:path}/run", _run_saved, "graph"),
     route("POST", "/infer", _infer, "infer"),

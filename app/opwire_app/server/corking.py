@@ -1,0 +1,32 @@
+"""Sending small writes together."""
+
+import asyncio
+
+_SMALL_WRITE = 1 << 14
+
+
+class Corked:
+    """A transport whose small writes wait until the event loop has run the other requests that are ready.
+
+    A reply's head and body then leave in one system call, and a batch of replies wakes a client once, not each time.
+    """
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop, self.is_closing = transport, loop, transport.is_closing
+        self._held: list[bytes] = []
+
+    def write(self, data: bytes) -> None:
+        self._held.append(data)
+        if len(data) > _SMALL_WRITE or len(self._held) > 2:
+            self.flush()
+        elif len(self._held) == 1:
+            self._loop.call_soon(self.flush)
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+    def flush(self) -> None:
+        held, self._held = self._held, []
+        if held and not self.is_closing():
+            self._transport.writelines(held)
