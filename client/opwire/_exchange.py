@@ -69,7 +69,7 @@ class Exchange(Generic[T]):
             if status == 503:
                 raise Overloaded(stranger) from None
             if status in (500, 502):  # a proxy's word for a connection that its server dropped
-                raise httpx.RemoteProtocolError(stranger) from None
+                raise httpx.RemoteProtocolError(f"it answered {status}, but not as an opwire server does") from None
             raise ConnectionFailed(stranger + (_DOUBT if self._call.writes is not Writes.NO else "")) from None
         raise from_code(refusal.code, refusal.error)
 

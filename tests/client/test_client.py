@@ -139,7 +139,7 @@ def test_a_dropped_connection_and_a_503_are_retried(server):
     [
         ([busy("3600")], "overloaded", 1),
         ([httpx.ReadError("reset")] * 9, "connection", 3),
-        ([httpx.Response(502, text="<html>")], "connection", 1),
+        ([httpx.Response(502, text="<html>") for _ in range(9)], "connection", 3),
         ([httpx.Response(200, text="<html>")], "connection", 1),
         ([httpx.Response(418, json={"error": "new", "code": "from_a_later_version"})], "from_a_later_version", 1),
     ],

@@ -38,9 +38,16 @@ def test_a_write_is_sent_again_after_a_503_but_not_after_a_drop(connect, write):
     assert first == second
 
 
-def test_a_write_that_a_gateway_gave_up_on_is_in_doubt(connect):
+@pytest.mark.parametrize("status", [500, 502])
+def test_a_read_is_sent_again_when_a_proxy_loses_its_server(connect, status):
+    with Puppet(answer(reply(b"Internal Server Error", status)), OK) as puppet, connect(puppet.url) as client:
+        assert np.array_equal(client.run(ow.Neg(Y)), Y)
+
+
+@pytest.mark.parametrize("status", [500, 502, 504])
+def test_a_write_that_a_gateway_gave_up_on_is_in_doubt(connect, status):
     with (
-        Puppet(answer(reply(b"<html>", 504))) as puppet,
+        Puppet(answer(reply(b"<html>", status)), OK) as puppet,
         connect(puppet.url) as client,
         pytest.raises(ow.ConnectionFailed, match=DOUBT),
     ):

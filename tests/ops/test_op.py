@@ -186,3 +186,8 @@ def test_out_is_written_only_if_everything_fits():
 def test_importing_opwire_imports_nothing_heavy():
     program = "import sys, opwire; print(*sorted({'numba', 'fastapi', 'scipy', 'pydantic'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "\n"
+
+
+def test_an_empty_list_of_axes_survives_its_descriptor():
+    op = ow.ExpandDims(np.ones(2), axes=())
+    assert ow.build("expand_dims", op.input_arguments, i_args=op.i_args).infer() == op.infer()
