@@ -26,11 +26,13 @@ lint: $(VENV)/with-server $(VENV)/with-onnx $(VENV)/with-lint
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-bench: $(VENV)/with-server $(VENV)/with-bench
-	$(BIN)/python benchmarks/kernels.py $(ARGS)
+bench: $(VENV)/with-server $(VENV)/with-test $(VENV)/with-bench
+	$(BIN)/python -m benchmarks.kernels
+	$(BIN)/python -m benchmarks.wire
+	$(BIN)/python -m benchmarks.store
 
 docs: $(VENV)/with-server
-	$(BIN)/python tools/write_op_reference.py
+	$(BIN)/python tools/write_docs.py
 
 $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "opwire needs Python 3.11 or later")'

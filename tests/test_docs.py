@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from opwire_app.settings import Settings
 from tests.support.servers import COMMAND, Server, environment
 
 ROOT = Path(__file__).parents[1]
@@ -58,19 +57,18 @@ def test_make_targets_exist(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([\w./]*)(?:#([\w-]+))?\)", page.read_text()):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / path if path else page).read_text(), re.MULTILINE)
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
-def test_every_setting_is_documented():
-    text = (ROOT / "docs" / "running.md").read_text()
-    assert all(f"`{name}`" in text for name in Settings.model_fields)
+def test_the_generated_parts_are_current():
+    for path, text in runpy.run_path(f"{ROOT}/tools/write_docs.py")["pages"]().items():
+        assert path.read_text() == text, "run `make docs`"
 
 
-def test_the_op_reference_is_current():
-    tool = runpy.run_path(ROOT / "tools" / "write_op_reference.py")
-    assert tool["PAGE"].read_text() == tool["page"](), "run `make docs`"
+def test_the_readme_lists_every_page():
+    assert all(f"({page.relative_to(ROOT)})" in PAGES[0].read_text() for page in PAGES[1:])
 
 
 def test_the_guide_adds_an_op_with_one_file(tmp_path):

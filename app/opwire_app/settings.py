@@ -37,7 +37,7 @@ class Settings(BaseSettings):
     workers: PositiveInt = 1
     """Server processes."""
     threads: PositiveInt | None = None
-    """Threads for one kernel; if unset, the usable CPUs divided among the workers."""
+    """Threads for one kernel. Their number never changes a result."""
     store: Path = platformdirs.user_data_path("opwire") / "store"
     """The folder of stored tensors and saved graphs."""
     read_only: bool = False
@@ -55,7 +55,7 @@ class Settings(BaseSettings):
     max_json_bytes: Size = ByteSize(64 * 2**20)
     """The largest JSON body, and the most of a msgpack body outside its bin values."""
     max_memory_bytes: Size = ByteSize(default_limit())
-    """Bodies, intermediates and outputs in flight, divided among the workers; half of the usable memory."""
+    """Bodies, intermediates and outputs in flight, divided among the workers."""
     max_store_bytes: Size = ByteSize(64 * 2**30)
     """The files of all stored tensors and saved graphs."""
     max_queue: NonNegativeInt = 1024
