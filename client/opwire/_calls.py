@@ -156,6 +156,10 @@ def run_graph(name: str, feeds: Feeds | None, into: NamedInto, backend: str) -> 
     return Call("POST", f"{_graph_path(name)}/run", read, body, Writes.YES if _stores(into) else Writes.MAYBE)
 
 
+def get_graph(name: str) -> Call[Entry]:
+    return Call("GET", _graph_path(name), _replies.entry)
+
+
 def graphs() -> Call[list[Entry]]:
     return Call("GET", "/graphs", partial(_replies.listing, "graphs"))
 

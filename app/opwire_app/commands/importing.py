@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from opwire_app.commands.stored import _graph_row, _print_table, _Url
+from opwire_app.commands import Url
+from opwire_app.commands.listings import graph_row, print_table
 from opwire_ops.errors import InvalidArgument, show, suggest
 from opwire_ops.names import check_stored_name
 
@@ -28,7 +29,7 @@ def import_model(
             "or the TensorFlow nodes that nothing consumes.",
         ),
     ] = None,
-    url: _Url = None,
+    url: Url = None,
 ) -> None:
     """Save a model as a graph on a server.
 
@@ -40,7 +41,7 @@ def import_model(
     check_stored_name(name)
     outputs = _read(model, output)
     with Client(url) as client:
-        _print_table([_graph_row(publish(client, name, outputs))])
+        print_table([graph_row(publish(client, name, outputs))])
 
 
 def _read(model: Path, wanted: list[str] | None) -> dict[str, "Op"]:

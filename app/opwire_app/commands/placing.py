@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from opwire_ops.errors import InvalidArgument, show
+from opwire_ops.store.disk import flush
 
 
 @contextmanager
@@ -18,21 +19,13 @@ def placed(path: Path) -> Iterator[Path]:
     try:
         yield partial
         for written in [*partial.rglob("*"), partial]:
-            _sync(written)
+            flush(written)
         if target.exists():
             shutil.copymode(target, partial)
         partial.replace(target)
-        _sync(target.parent)
+        flush(target.parent)
     except OSError as error:
         raise InvalidArgument(f"cannot write {show(str(path))}: {error.strerror or error}") from None
     finally:
         with suppress(OSError):
             shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -30,8 +30,3 @@ def progress_bar(label: str, size: int | None) -> Iterator[Track]:
                 progress.advance(task, len(part))
 
         yield track
-
-
-def readable_size(size: int) -> str:
-    power = min(max(size.bit_length() - 1, 0) // 10, 4)
-    return f"{size / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{size} B"

@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from opwire import Client, NotFound, Op, Placeholder, Tensor, _calls, _replies
+from opwire import Client, NotFound, Op, Placeholder, Tensor, _calls
 from opwire_ops.catalog import Cast
 from opwire_ops.graph import Graph, substitute
 
@@ -47,7 +47,7 @@ def _unwrapped(name: str, op: Op) -> Tensor:
 def _weights_of(client: Client, name: str) -> set[str]:
     """The tensors that the saved graph of this name reads and that an import stored for it."""
     try:
-        saved = client._send(_calls.Call("GET", _calls._graph_path(name), _replies.entry))
+        saved = client._send(_calls.get_graph(name))
     except NotFound:
         return set()
     is_weight = re.compile(rf"{re.escape(name[:_PREFIX_LETTERS])}\.[0-9a-f]{{16}}\.[0-9]+").fullmatch

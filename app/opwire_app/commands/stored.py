@@ -4,27 +4,25 @@ Each imports the SDK when it runs, since httpx would slow every other command's 
 """
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from opwire_app.commands import Url
 from opwire_app.commands.archives import check_destination, unpack
+from opwire_app.commands.listings import describe, graph_row, print_table, readable_size, tensor_row
 from opwire_app.commands.placing import placed
-from opwire_app.commands.progress import progress_bar, readable_size
+from opwire_app.commands.progress import progress_bar
 from opwire_app.commands.tensor_files import KeyNeeded, map_tensor
 from opwire_ops.errors import ConnectionFailed, InvalidArgument, show
-from opwire_ops.spec import text
 
 if TYPE_CHECKING:
     from opwire._messages import Reply
 
 _Name = Annotated[str, typer.Argument(metavar="NAME", help="The stored tensor's name.")]
-_Url = Annotated[
-    str | None, typer.Option("--url", metavar="URL", help="The server. Default: $OPWIRE_URL, or http://127.0.0.1:8000.")
-]
 
 
 def put(
@@ -33,7 +31,7 @@ def put(
     key: Annotated[
         str | None, typer.Option("--key", metavar="KEY", help="Which of a safetensors file's tensors to store.")
     ] = None,
-    url: _Url = None,
+    url: Url = None,
 ) -> None:
     """Store a tensor on a server."""
     from opwire import Client, _calls
@@ -41,19 +39,19 @@ def put(
     try:
         array = map_tensor(file, key)
     except KeyNeeded as needed:
-        _print_table([key, _describe(entry.dtype, entry.shape)] for key, entry in needed.entries.items())
+        print_table([key, describe(entry.dtype, entry.shape)] for key, entry in needed.entries.items())
         raise InvalidArgument(f"{show(str(file))} is a safetensors file: choose one of its keys with --key") from None
     call = _calls.put(name, array)
     body = call.body
     with Client(url) as client, progress_bar(name, body.size) as track:
         client._send(replace(call, body=replace(body, pieces=lambda: track(body.pieces()))))
-    _print_table([[name, _describe(array.dtype.name, array.shape), readable_size(array.nbytes)]])
+    print_table([[name, describe(array.dtype.name, array.shape), readable_size(array.nbytes)]])
 
 
 def get(
     name: _Name,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .npy file to write.")],
-    url: _Url = None,
+    url: Url = None,
 ) -> None:
     """Copy a stored tensor to an .npy file."""
     from opwire import Client, _calls
@@ -71,19 +69,19 @@ def get(
         client._download(_calls.get(name, accept=NPY), save)
 
 
-def ls(url: _Url = None) -> None:
+def ls(url: Url = None) -> None:
     """List a server's stored tensors and saved graphs."""
     from opwire import Client
 
     with Client(url) as client:
         tensors, graphs = client.tensors(), client.graphs()
-    _print_table([*map(_tensor_row, tensors), *map(_graph_row, graphs)])
+    print_table([*map(tensor_row, tensors), *map(graph_row, graphs)])
 
 
 def rm(
     name: _Name,
     graph: Annotated[bool, typer.Option("--graph", help="Remove the saved graph of this name instead.")] = False,
-    url: _Url = None,
+    url: Url = None,
 ) -> None:
     """Remove a stored tensor or a saved graph."""
     from opwire import Client
@@ -98,7 +96,7 @@ def backup(
         Path | None,
         typer.Option(metavar="PATH", help="A store on this machine, in place of a server. Default: $OPWIRE_STORE."),
     ] = None,
-    url: _Url = None,
+    url: Url = None,
 ) -> None:
     """Copy every stored tensor and saved graph.
 
@@ -139,30 +137,3 @@ def _unpack(chunks: Iterator[bytes], size: int | None, folder: Path) -> None:
 def _size(reply: "Reply") -> int | None:
     length = reply.headers.get("content-length")  # which a proxy may drop
     return None if length is None else int(length)
-
-
-def _tensor_row(entry: dict[str, Any]) -> list[str]:
-    if "error" in entry:
-        return ["tensor", entry["name"], entry["error"]]
-    return ["tensor", entry["name"], _describe(entry["dtype"], entry["shape"]), readable_size(entry["bytes"])]
-
-
-def _graph_row(entry: dict[str, Any]) -> list[str]:
-    if "error" in entry:
-        return ["graph", entry["name"], entry["error"]]
-    inputs = ", ".join(f"{name}: {_describe(x['dtype'], x['shape'])}" for name, x in entry["inputs"].items())
-    return ["graph", entry["name"], f"({inputs}) -> {', '.join(entry['outputs'])}"]
-
-
-def _describe(dtype: str, shape: Sequence[int | None]) -> str:
-    return dtype + text(shape)
-
-
-def _print_table(rows: Iterable[list[str]]) -> None:
-    """Aligned columns. A row's last cell runs as long as it likes, and widens none."""
-    table = list(rows)
-    widths: dict[int, int] = {}
-    for row in table:
-        widths |= {column: max(widths.get(column, 0), len(cell)) for column, cell in enumerate(row[:-1])}
-    for *cells, last in table:
-        print(*(cell.ljust(widths[column]) for column, cell in enumerate(cells)), last, sep="  ")
