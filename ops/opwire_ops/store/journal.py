@@ -134,7 +134,7 @@ class Journal:
         try:
             write_at(self._descriptor, memoryview(record), self._end)
             os.fsync(self._descriptor)
-        except OSError:
+        except BaseException:
             self._cut(self._end)
             raise
 

@@ -23,15 +23,17 @@ def stripes_of(files: Iterable[str]) -> set[int]:
 
 
 def create_locks(root: Path) -> None:
+    present = {entry.name for entry in os.scandir(root / LOCKS)}
     for stripe in STRIPES:
-        for part in ("lock", "gate"):  # a read-only store takes a gate to mean that its lock is there too
-            (root / LOCKS / f"{stripe}.{part}").touch()
+        for name in (f"{stripe}.lock", f"{stripe}.gate"):  # a read-only store takes a gate to mean that both are there
+            if name not in present:
+                os.close(os.open(f"{root}/{LOCKS}/{name}", os.O_RDONLY | os.O_CREAT, 0o666))
 
 
 def clear_marks(root: Path) -> None:
     """The caller holds the journal, so nothing is half made."""
-    for stripe in STRIPES:
-        os.truncate(root / LOCKS / f"{stripe}.lock", 0)
+    for marked in [entry for entry in os.scandir(root / LOCKS) if entry.stat().st_size]:
+        os.truncate(marked, 0)
 
 
 def wait_for_lock(descriptor: int, deadline: Deadline, *, exclusive: bool) -> None:

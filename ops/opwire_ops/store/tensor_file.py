@@ -95,6 +95,8 @@ def _entry(key: str, described: _Described, start: int, size: int) -> Entry:
         first, end = described.data_offsets
         if not 0 <= first <= end <= size - start:
             raise InvalidArgument(f"the file has {size} bytes, but its header needs {start + end}")
+        if described.dtype in dtypes.NUMPY:  # it would pass for one of ours, with its size unchecked
+            raise InvalidArgument(f"{show(described.dtype)} is not a safetensors dtype")
         if dtype and end - first != _size(dtype, shape):
             raise InvalidArgument(f"its {end - first} bytes do not fill its shape")
     return Entry(dtype or described.dtype, shape, start + first)

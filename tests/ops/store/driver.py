@@ -1,0 +1,66 @@
+"""Using a store as the server does, with no server."""
+
+import os
+
+import numpy as np
+
+from opwire_ops import dtypes
+from opwire_ops.deadline import Deadline
+from opwire_ops.patches import Patched
+from opwire_ops.spec import Spec
+from opwire_ops.store import tensor_file
+from opwire_ops.store.layout import JOURNAL, LOCKS, STAGING, TENSOR
+
+
+def put(store, name, array):
+    header = tensor_file.header(name, Spec(array.dtype, array.shape))
+    store.put(TENSOR, name, [header, dtypes.bytes_in(array)], Deadline())
+
+
+def get(store, name):
+    with store.transaction([name], [], Deadline()) as transaction:
+        return transaction.read(name).copy()
+
+
+def contents(store):
+    names = TENSOR.names(store.root)
+    with store.transaction(names, [], Deadline()):  # which finishes a dead writer's work, and that may change the names
+        pass
+    return {name: get(store, name).tolist() for name in TENSOR.names(store.root)}
+
+
+def write(store, deadline=None, **values):
+    """One transaction. A value is a whole array, or else rows and their new values, whose width says what a row is."""
+    with store.transaction([], list(values), deadline or Deadline()) as transaction:
+        for name, value in values.items():
+            if isinstance(value, tuple):
+                table = transaction.read(name)
+                values[name] = Patched(table, np.array(value[0], np.int64), np.array(value[1], table.dtype))
+        transaction.write(values)
+
+
+def inode(store, name):
+    return (store.root / TENSOR.file(name)).stat().st_ino
+
+
+def litter(root):
+    return list((root / STAGING).iterdir())
+
+
+def files(root):
+    """What the folder holds, but for its empty lock files."""
+    return {
+        f"{folder}{entry.name}": (root / folder / entry.name).read_bytes()
+        for folder in ("", ".opwire/", f"{LOCKS}/", f"{STAGING}/")
+        for entry in os.scandir(root / folder)
+        if entry.is_file() and entry.stat().st_size
+    }
+
+
+def lay_out(root, saved):
+    """Make the folder hold `files` that were saved, each as a new file."""
+    for file in files(root):
+        path = root / file
+        path.write_bytes(b"") if path.suffix == ".lock" or file == JOURNAL else path.unlink()
+    for file, data in saved.items():
+        (root / file).write_bytes(data)

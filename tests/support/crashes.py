@@ -1,0 +1,208 @@
+"""kill -9 of a server, or of one of its workers, while four clients write and one reads; then a check of the store.
+
+Writer `w` counts its requests in rows `w`, `w + 4`, ... of every tensor of a group, all in one request. So a group
+is whole if each writer's rows hold one number throughout, and has lost nothing if that covers what was acknowledged.
+"""
+
+import http.client
+import io
+import os
+import random
+import re
+import signal
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import msgpack
+import numpy as np
+
+from tests.support.servers import MSGPACK, Server, packed, unpacked
+
+WRITERS, ROWS, WIDTH = 4, 32, 256
+NPY = "application/octet-stream"
+GROUPS = {  # how each tensor of a group is written
+    "one": ["rows"],
+    "pair": ["rows", "rows"],
+    "mixed": ["rows", "whole"],
+    "wholes": ["whole", "whole"],
+}
+UPLOAD = "upload"  # not a group: each writer puts a tensor of its own, filled with its count
+
+_ZEROS = np.zeros((WRITERS * ROWS, WIDTH), np.int32)
+
+
+class NoAnswer(Exception):
+    pass
+
+
+def crash(rounds, seed, workers):
+    """Raises if a write is lost or torn, and otherwise returns counts of what happened.
+
+    With several workers, four rounds in five kill one of them and leave the rest running.
+    """
+    with Server("--workers", workers, until="live") as server:
+        trial = _Trial(server, workers, random.Random(seed))
+        for number in range(rounds):
+            trial.round(whole=workers == 1 or number % 5 == 2, in_a_commit=number % 2 == 0)
+        return trial.figures
+
+
+class _Trial:
+    def __init__(self, server, workers, chance):
+        self.figures = Counter()
+        self._server, self._workers, self._chance = server, workers, chance
+        self._dead = set()
+        self._sure = {kind: [0] * WRITERS for kind in [*GROUPS, UPLOAD]}  # acknowledged
+        self._sent = {kind: [0] * WRITERS for kind in self._sure}
+        for name in [name for group in GROUPS for name in _names(group)] + _names(UPLOAD):
+            self._put(name, _ZEROS)
+
+    def round(self, whole, in_a_commit):
+        workers, before = self._serving(), self._acknowledged()
+        stop = threading.Event()
+        with ThreadPoolExecutor(WRITERS + 1) as pool:
+            clients = [pool.submit(self._write, w, random.Random(self._chance.random()), stop) for w in range(WRITERS)]
+            clients.append(pool.submit(self._read, random.Random(self._chance.random()), stop))
+
+            def wait_for(condition):
+                _wait(lambda: condition() or any(client.done() for client in clients))
+
+            try:
+                wait_for(lambda: self._acknowledged() >= before + WRITERS)
+                time.sleep(self._chance.uniform(0, 0.3))
+                if in_a_commit:  # which few moments are
+                    size = self._journal_size()
+                    wait_for(lambda: self._journal_size() != size)
+                    time.sleep(self._chance.uniform(0, 0.001))
+                victims = workers if whole else [self._chance.choice(workers)]
+                self._dead.update(victims)
+                if whole:
+                    self._server.kill()
+                    marked = any(lock.stat().st_size for lock in self._server.store.glob(".opwire/locks/*"))
+                    self.figures["kills of the server in a commit"] += marked
+                else:
+                    os.kill(victims[0], signal.SIGKILL)
+                    then = self._acknowledged()
+                    wait_for(lambda: self._acknowledged() >= then + 2 * WRITERS)
+            finally:
+                stop.set()
+            for client in clients:
+                client.result()
+        self.figures["kills of the server" if whole else "kills of a worker"] += 1
+        self.figures["acknowledged writes"] += self._acknowledged() - before
+        if whole:
+            self._server.start()
+        self._settle()
+
+    def _serving(self):
+        def started():
+            pids = map(int, re.findall(r"Started server process \[(\d+)\]", self._server.log))
+            return [pid for pid in pids if pid not in self._dead]
+
+        _wait(lambda: len(started()) == self._workers, pause=0.02)
+        return started()
+
+    def _acknowledged(self):
+        return sum(map(sum, self._sure.values()))
+
+    def _journal_size(self):
+        return (self._server.store / ".opwire/journal").stat().st_size
+
+    def _write(self, writer, chance, stop):
+        while not stop.is_set():
+            kind = chance.choice(list(self._sure))
+            self._sent[kind][writer] += 1
+            try:
+                if kind == UPLOAD:
+                    self._put(_names(kind)[writer], _ZEROS + self._sent[kind][writer])
+                    self._sure[kind][writer] = self._sent[kind][writer]
+                else:
+                    self._ask("POST", "/graph", _increment(kind, writer))
+                    self._sure[kind][writer] += 1
+            except NoAnswer:
+                stop.wait(0.1)
+
+    def _read(self, chance, stop):
+        while not stop.wait(0.01):
+            try:
+                self._check(chance.choice(list(self._sure)))
+                _counts([self._get(chance.choice(_names(chance.choice(list(GROUPS)))))])  # a download pins its file
+            except NoAnswer:
+                continue
+
+    def _check(self, kind):
+        least = list(self._sure[kind])
+        if kind == UPLOAD:
+            found = [_only_value(self._get(name)) for name in _names(kind)]
+        else:
+            body = {"inputs": {name: {"ref": name} for name in _names(kind)}, "outputs": _names(kind)}
+            reply = msgpack.unpackb(self._ask("POST", "/graph", msgpack.packb(body)))
+            found = _counts(list(map(unpacked, reply["outputs"])))
+        for low, count, high in zip(least, found, self._sent[kind], strict=True):
+            assert low <= count <= high, f"{kind} holds {found}: {least} were acknowledged, {self._sent[kind]} sent"
+        return found
+
+    def _settle(self):
+        """A write that got no answer has happened or not by now, and must stay so."""
+        for kind in self._sure:
+            found = self._check(kind)
+            self.figures["unanswered writes that held"] += sum(found) - sum(self._sure[kind]) if kind in GROUPS else 0
+            self._sure[kind], self._sent[kind] = found, list(found)
+
+    def _put(self, name, array):
+        np.save(file := io.BytesIO(), array)
+        self._ask("PUT", f"/tensors/{name}", file.getvalue(), NPY)
+
+    def _get(self, name):
+        return np.load(io.BytesIO(self._ask("GET", f"/tensors/{name}", None, NPY)))
+
+    def _ask(self, method, path, body, media=MSGPACK):
+        """On a new connection, which any worker may take, and with no second try."""
+        connection = http.client.HTTPConnection("127.0.0.1", self._server.port, timeout=120)
+        try:
+            connection.request(method, path, body, {"content-type": media, "accept": media})
+            response = connection.getresponse()
+            content = response.read()
+        except (ConnectionError, http.client.HTTPException) as error:
+            raise NoAnswer from error
+        finally:
+            connection.close()
+        assert response.status == 200, content
+        return content
+
+
+def _names(kind):
+    return [f"{kind}-{number}" for number in range(len(GROUPS[kind]) if kind in GROUPS else WRITERS)]
+
+
+def _increment(group, writer):
+    rows, names = np.arange(writer, len(_ZEROS), WRITERS), _names(group)
+    inputs = {name: {"ref": name} for name in names}
+    inputs |= {"rows": packed(rows), "ones": packed(_ZEROS[rows] + 1)}
+    inputs["mask"] = packed((np.arange(len(_ZEROS))[:, None] % WRITERS == writer).astype(np.int32))
+    ways = {"rows": ("scatter_add", ["rows", "ones"]), "whole": ("add", ["mask"])}
+    nodes = [
+        {"name": f"new-{name}", "op": {"name": ways[way][0]}, "inputs": [name, *ways[way][1]]}
+        for name, way in zip(names, GROUPS[group], strict=True)
+    ]
+    outputs = [node["name"] for node in nodes]
+    return msgpack.packb({"inputs": inputs, "nodes": nodes, "outputs": outputs, "into": names, "backend": "numpy"})
+
+
+def _counts(tensors):
+    return [_only_value([tensor[writer::WRITERS] for tensor in tensors]) for writer in range(WRITERS)]
+
+
+def _only_value(array):
+    values = np.unique(array).tolist()
+    assert len(values) == 1, f"a write is torn: it left {values}"
+    return values[0]
+
+
+def _wait(condition, pause=0.0002):
+    limit = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < limit, "the server has stopped making progress"
+        time.sleep(pause)
