@@ -1,4 +1,4 @@
-"""Digamma on Numba, free of branches and library calls so that LLVM vectorises it.
+"""Digamma on Numba, in lanes and free of library calls.
 
 With d = x - root, one formula covers all x > 0:
 
@@ -9,16 +9,26 @@ Both terms have the sign of d, and P and Q have positive coefficients, so nothin
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from opwire_ops import dtypes
 from opwire_ops.dtypes import Array
 from opwire_ops.kernels import threads
-from opwire_ops.kernels.elements import load, store
-from opwire_ops.kernels.intrinsics import bits_of_float64, float64_of_bits, multiply_add
+from opwire_ops.kernels.elements import load_padded, store_cropped
 from opwire_ops.kernels.jit import Out, inline, kernel, loop
-from opwire_ops.numerics.digamma_roots import mend_near_roots
+from opwire_ops.kernels.lanes import (
+    as_float64,
+    bits_of_float64,
+    float64_of_bits,
+    leading,
+    magnitude,
+    multiply_add,
+    nearest_whole,
+    where,
+)
+from opwire_ops.numerics.digamma_roots import NEAR_ROOT, mend_near_roots
 
 _ROOT, _ROOT_TAIL = 1.4616321449683622, 9.549995429965697e-17
 # fmt: off
@@ -41,7 +51,7 @@ _SINE = tuple((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _LN2 = math.log(2)
 _FLAT = 1e20  # from here on, the rational term is constant to float64
-_BLOCK = 1024  # values that are revisited together if any of them is not positive
+_LANES = 16  # set by the digamma workloads of benchmarks/kernels.py
 _Series = tuple[float, ...]
 
 
@@ -51,7 +61,7 @@ def digamma(x: Array) -> Array:
     fill = _digamma_full if out.itemsize == 8 else _digamma_short
 
     def work(first: int, end: int) -> None:
-        if fill(values[first:end], flat[first:end]) and x.dtype == np.float32:
+        if fill(values[first:end], NEAR_ROOT, flat[first:end]) and x.dtype == np.float32:
             mend_near_roots(values[first:end], flat[first:end])
 
     threads.in_parts(x.size, threads.shares(2 * x.size), work)
@@ -59,72 +69,67 @@ def digamma(x: Array) -> Array:
 
 
 @kernel
-def _digamma_short(x: Array, out: Out) -> bool:
-    return _fill(x, out, _SHORT_P, _SHORT_Q, _SHORT_LOG)
+def _digamma_short(x: Array, small: float, out: Out) -> bool:
+    return _fill(x, small, out, _SHORT_P, _SHORT_Q, _SHORT_LOG)
 
 
 @kernel
-def _digamma_full(x: Array, out: Out) -> bool:
-    return _fill(x, out, _FULL_P, _FULL_Q, _FULL_LOG)
+def _digamma_full(x: Array, small: float, out: Out) -> bool:
+    return _fill(x, small, out, _FULL_P, _FULL_Q, _FULL_LOG)
 
 
 @loop
-def _fill(x: Array, out: Array, p: _Series, q: _Series, log: _Series) -> bool:
-    """Returns whether any of `x` is not positive and finite."""
-    any_unusual = False
-    for first in range(0, x.size, _BLOCK):
-        values, target = x[first : first + _BLOCK], out[first : first + _BLOCK]
-        unusual = False
-        for i in range(values.size):
-            value = float(load(values, i))
-            unusual |= not (value > 0) & (value < np.inf)
-            store(target, i, _positive(value, p, q, log))
-        if unusual:
-            any_unusual = True
-            for i in range(values.size):
-                value = float(load(values, i))
-                store(target, i, load(target, i) if (value > 0) & (value < np.inf) else _elsewhere(value))
-    return any_unusual
+def _fill(values: Array, small: float, out: Array, p: _Series, q: _Series, log: _Series) -> bool:
+    """Returns whether any negative value has a `small` result."""
+    near_a_root = False
+    for i in range(0, values.size, _LANES):
+        x = as_float64(load_padded(values, i, _LANES))
+        result = _positive(x, p, q, log)
+        usual = multiply_add(x, 0.0, x) > 0  # positive and finite
+        if leading(usual) < _LANES:
+            result = where(usual, result, _elsewhere(x))
+            near_a_root |= leading(usual | (magnitude(result) > small) | (result != result)) < _LANES
+        store_cropped(out, i, result)
+    return near_a_root
 
 
 @inline
-def _positive(x: float, p: _Series, q: _Series, log: _Series) -> float:
+def _positive(x: Any, p: _Series, q: _Series, log: _Series) -> Any:
     near = min(x, _FLAT)
     rational = ((near - _ROOT) - _ROOT_TAIL) * _polynomial(p, near) / (near * _polynomial(q, near))
     return _log1p(((x - _ROOT) - _ROOT_TAIL) / 4, log) + rational
 
 
 @inline
-def _elsewhere(x: float) -> float:
+def _elsewhere(x: Any) -> Any:
     """At zero, below it, and where x is not finite. Roots lie there, so every dtype needs full precision."""
-    r = x - np.rint(x)  # exact, unlike pi * x
-    cotangent = _sine(0.5 - abs(r)) / _sine(r) if abs(r) > 1e-30 else 1 / r
-    reflected = _positive(1 - x, _FULL_P, _FULL_Q, _FULL_LOG) - cotangent * (np.pi if abs(r) > 1e-30 else 1)
-    if x == 0:
-        return -1 / x
-    return x if x > 0 else reflected if r != 0 else np.nan
+    r = x - nearest_whole(x)  # exact, unlike pi * x
+    apart = magnitude(r) > 1e-30  # from the pole; nearer, pi cot(pi r) is 1 / r
+    cotangent = where(apart, _sine(0.5 - magnitude(r)), 1.0) / where(apart, _sine(r), where(x == 0, x, r))
+    reflected = _positive(1 - x, _FULL_P, _FULL_Q, _FULL_LOG) - cotangent * where(apart, np.pi, 1.0)
+    return where(x > 0, x, where((r == 0) & (x != 0), np.nan, reflected))
 
 
 @inline
-def _sine(r: float) -> float:
+def _sine(r: Any) -> Any:
     """sin(pi r), for |r| <= 1/2."""
     return r * _polynomial(_SINE, r * r)
 
 
 @inline
-def _log1p(u: float, series: _Series) -> float:
+def _log1p(u: Any, series: _Series) -> Any:
     """With 1 + u = 2^e (1 + f) and 1 + f within a factor of sqrt(2) of 1. Where e is 0, f is exactly u."""
     exponent = ((bits_of_float64(1 + u) - _ROOT_HALF_BITS + (1023 << 52)) >> 52) & 0x7FF  # e + 1023
     scale = float64_of_bits((2046 - exponent) << 52)
     f = multiply_add(u, scale, scale - 1)
     t = f / (2 + f)
     e = float64_of_bits(exponent | 0x433 << 52) - (2.0**52 + 1023)  # AVX2 cannot convert int64 to float
-    return float(multiply_add(e, _LN2, t * _polynomial(series, t * t)))
+    return multiply_add(e, _LN2, t * _polynomial(series, t * t))
 
 
 @inline
-def _polynomial(coefficients: _Series, x: float) -> float:
-    total = coefficients[0]
-    for coefficient in coefficients[1:]:
+def _polynomial(coefficients: _Series, x: Any) -> Any:
+    total = multiply_add(coefficients[0], x, coefficients[1])
+    for coefficient in coefficients[2:]:
         total = multiply_add(total, x, coefficient)
     return total

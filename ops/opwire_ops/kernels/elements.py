@@ -1,99 +1,156 @@
-"""What a kernel does with one element of any dtype: widen it, fold it into a total, and round it once."""
+"""Reading and writing elements of any dtype, singly or in lanes: widened on the way in, rounded once on the way out.
+
+`i` counts an array's elements in C order, whatever its rank.
+"""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import numpy as np
+from llvmlite import ir
 from numba import types
-from numba.extending import overload
+from numba.core import cgutils
 
-from opwire_ops.kernels.intrinsics import (
-    bits_of_float32,
-    bits_of_float64,
-    float32_of_bits,
-    float64_of_bits,
-)
-from opwire_ops.kernels.jit import OPTIONS, inline
-from opwire_ops.reductions import Fold
+from opwire_ops.kernels.halves import DECODERS, ENCODERS
+from opwire_ops.kernels.intrinsics import intrinsic
+from opwire_ops.kernels.lanes import Lanes, converted, shaped
+
+STREAM_ALIGNMENT = 16  # bytes
 
 
-def _by_type(choose: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:
-    """A piece of a kernel whose body `choose` picks from the Numba types of its arguments."""
-
-    def piece(*_: Any) -> Any:
-        raise TypeError(f"{choose.__name__} can be called from kernels only")
-
-    overload(piece, jit_options={"forceinline": True, **OPTIONS}, strict=False)(choose)
-    return piece
+@intrinsic
+def load(_: Any, array: Any, i: Any) -> Any:
+    """Element `i`, as float64, int64 or uint64."""
+    return _wide(array)(array, types.int64), _emit_load
 
 
-@_by_type
-def load(array: Any, i: Any) -> Callable[..., Any]:
-    """`array[i]` as float64, int64 or uint64."""
-    if not isinstance(array.dtype, types.Record):
-        wide = np.float64 if isinstance(array.dtype, types.Float) else np.int64 if array.dtype.signed else np.uint64
-        return lambda array, i: wide(array[i])
-    if "float16" in array.dtype.fields:
-        return lambda array, i: _from_float16(array[i].float16)
-    return lambda array, i: np.float64(float32_of_bits(np.uint32(array[i].bfloat16 << 16)))
+@intrinsic
+def load_lanes(_: Any, array: Any, i: Any, count: Any) -> Any:
+    """The `count` elements from `i` on, widened. `count` is a constant."""
+    return Lanes(_wide(array), count.literal_value)(array, types.int64, count), _emit_load
 
 
-@_by_type
-def store(array: Any, i: Any, value: Any) -> Callable[..., None]:
-    """`array[i] = value`, rounded to the nearest or wrapped."""
-
-    def plain(array: Any, i: int, value: float) -> None:
-        array[i] = value
-
-    def float16(array: Any, i: int, value: float) -> None:
-        array[i].float16 = _to_float16(value)
-
-    def bfloat16(array: Any, i: int, value: float) -> None:
-        array[i].bfloat16 = bits_of_float32(np.float32(_rounded(value, 7, -126))) >> 16
-
-    if not isinstance(array.dtype, types.Record):
-        return plain
-    return float16 if "float16" in array.dtype.fields else bfloat16
+@intrinsic
+def load_padded(_: Any, array: Any, i: Any, count: Any) -> Any:
+    """`load_lanes`, with 0 for the lanes that are past the array's end."""
+    return Lanes(_wide(array), count.literal_value)(array, types.int64, count), partial(_emit_load, read=_read_padded)
 
 
-@inline
-def _from_float16(half: int) -> float:
-    bits = np.int64(half)
-    special = (bits & 0x7C00) == 0x7C00
-    magnitude = float64_of_bits((bits & 0x7FFF) << 42 | (0x7FF << 52 if special else 0)) * 2.0**1008
-    return float(-magnitude if bits & 0x8000 else magnitude)
+@intrinsic
+def lanes_for(_: Any, array: Any, value: Any, count: Any) -> Any:
+    """`value` in each of `count` lanes, of the type that the elements of `array` are widened to."""
+    lanes = Lanes(_wide(array), count.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return converted(context, builder, args[1], value, lanes)
+
+    return lanes(array, value, count), emit
 
 
-@inline
-def _to_float16(value: float) -> Any:
-    magnitude = bits_of_float64(abs(_rounded(value, 10, -14)) * 2.0**-1008) >> 42
-    sign = (bits_of_float64(value) >> 48) & 0x8000
-    return sign | (0x7E00 if value != value else min(magnitude, 0x7C00))
+@intrinsic
+def store(_: Any, array: Any, i: Any, value: Any) -> Any:
+    """Write a number or lanes at `i`, rounded to the nearest or wrapped."""
+    return types.void(array, types.int64, value), _emit_store
 
 
-@inline
-def _rounded(value: float, digits: int, least_exponent: int) -> float:
-    """The nearest number with `digits` binary places, ties to even; going through float32 would round twice."""
-    exponent = min(max((bits_of_float64(abs(value)) >> 52) - 1023, least_exponent), 200)
-    shifter = float64_of_bits((exponent + 1023 + 52 - digits) << 52)  # its last place is the one to keep
-    return float(np.copysign((abs(value) + shifter) - shifter, value))
+@intrinsic
+def store_cropped(_: Any, array: Any, i: Any, lanes: Any) -> Any:
+    """`store`, without the lanes that are past the array's end."""
+    return types.void(array, types.int64, lanes), partial(_emit_store, write=_write_cropped)
 
 
-@_by_type
-def _quotient(a: Any, b: Any) -> Callable[..., Any]:
-    # Only floats are ever divided, but every branch of `folded` must have the total's type.
-    return (lambda a, b: a / b) if isinstance(a, types.Float) else (lambda a, b: a)
+@intrinsic
+def stream(_: Any, array: Any, i: Any, lanes: Any) -> Any:
+    """`store`, past the cache, at a multiple of `STREAM_ALIGNMENT`. The kernel must end in `finish_streaming`."""
+    return types.void(array, types.int64, lanes), partial(_emit_store, write=_write_past_cache)
 
 
-@inline
-def folded(fold: Fold, total: Any, value: Any) -> Any:
-    if fold == Fold.ADD:
-        return total + value
-    if fold == Fold.SUBTRACT:
-        return total - value
-    if fold == Fold.MULTIPLY:
-        return total * value
-    if fold == Fold.DIVIDE:
-        return _quotient(total, value)
-    beats = value > total if fold == Fold.MAX else value < total
-    return value if beats | (value != value) else total
+def _half(array: Any) -> str | None:
+    """Which 16-bit float `array` holds, if it does."""
+    return next(iter(array.dtype.fields)) if isinstance(array.dtype, types.Record) else None
+
+
+def _wide(array: Any) -> Any:
+    if isinstance(array.dtype, types.Integer):
+        return types.int64 if array.dtype.signed else types.uint64
+    return types.float64
+
+
+class _Place:
+    """Where in an array a value of the Numba type `stored` is, and how many elements are `left` from there on."""
+
+    def __init__(self, context: Any, builder: Any, array: Any, args: Any, stored: Any) -> None:
+        fields = context.make_array(array)(context, builder, args[0])
+        self.type = context.get_value_type(stored)
+        self.pointer = builder.bitcast(builder.gep(fields.data, [args[1]], inbounds=True), self.type.as_pointer())
+        self.left = builder.sub(fields.nitems, args[1])
+        self.itemsize = self.left.type(context.get_abi_sizeof(context.get_data_type(array.dtype)))
+
+
+def _read(builder: Any, place: _Place) -> Any:
+    return builder.load(place.pointer, align=1)
+
+
+def _read_padded(builder: Any, place: _Place) -> Any:
+    spare, result = _on_stack(builder, place.type), _on_stack(builder, place.type)
+    with _whether_it_fits(builder, place) as (fits, overhangs):
+        with fits:
+            builder.store(_read(builder, place), result)
+        with overhangs:
+            builder.store(place.type(None), spare)
+            cgutils.raw_memcpy(builder, spare, place.pointer, place.left, place.itemsize)
+            builder.store(builder.load(spare), result)
+    return builder.load(result)
+
+
+def _write(builder: Any, place: _Place, value: Any) -> None:
+    builder.store(value, place.pointer, align=1)
+
+
+def _write_cropped(builder: Any, place: _Place, value: Any) -> None:
+    spare = _on_stack(builder, place.type)
+    with _whether_it_fits(builder, place) as (fits, overhangs):
+        with fits:
+            _write(builder, place, value)
+        with overhangs:
+            builder.store(value, spare)
+            cgutils.raw_memcpy(builder, place.pointer, spare, place.left, place.itemsize)
+
+
+def _write_past_cache(builder: Any, place: _Place, value: Any) -> None:
+    instruction = builder.store(value, place.pointer, align=STREAM_ALIGNMENT)
+    instruction.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+
+def _whether_it_fits(builder: Any, place: _Place) -> Any:
+    return builder.if_else(builder.icmp_signed(">=", place.left, place.left.type(place.type.count)), likely=True)
+
+
+def _on_stack(builder: Any, kind: Any) -> Any:
+    with builder.goto_entry_block():  # Numba's own `alloca_once` would clear it on every pass
+        return builder.alloca(kind)
+
+
+def _emit_load(context: Any, builder: Any, signature: Any, args: Any, read: Callable[..., Any] = _read) -> Any:
+    array, wide, half = signature.args[0], signature.return_type, _half(signature.args[0])
+    stored = shaped(types.uint16 if half else array.dtype, wide)
+    value = read(builder, _Place(context, builder, array, args, stored))
+    if not half:
+        return converted(context, builder, value, stored, wide)
+    bits = shaped(types.int64, wide)
+    return _call(context, builder, DECODERS[half], converted(context, builder, value, stored, bits), bits)[0]
+
+
+def _emit_store(context: Any, builder: Any, signature: Any, args: Any, write: Callable[..., None] = _write) -> None:
+    (array, _, kind), value, half = signature.args, args[2], _half(signature.args[0])
+    if half:
+        value, kind = _call(context, builder, ENCODERS[half], value, kind)
+    stored = shaped(types.uint16 if half else array.dtype, kind)
+    write(builder, _Place(context, builder, array, args, stored), converted(context, builder, value, kind, stored))
+
+
+def _call(context: Any, builder: Any, piece: Callable[..., Any], value: Any, kind: Any) -> tuple[Any, Any]:
+    """Emit `piece(value)`, and give its result with its type."""
+    function = context.typing_context.resolve_value_type(piece)
+    signature = function.get_call_type(context.typing_context, (kind,), {})
+    return context.get_function(function, signature)(builder, [value]), signature.return_type

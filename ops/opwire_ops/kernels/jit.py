@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from enum import IntEnum
 from pathlib import Path
 from types import FunctionType
 from typing import Annotated, Any, Generic, ParamSpec, TypeAlias, TypeVar, cast
@@ -64,26 +63,27 @@ def loop(function: Callable[P, R]) -> Callable[P, R]:
 
 
 class kernel(Generic[P, R]):
-    """A loop over C-contiguous arrays and plain numbers."""
+    """A loop over C-contiguous arrays, each of a fixed rank, and plain numbers. It is typed by its annotations."""
 
     def __init__(self, function: Callable[P, R]) -> None:
         self._function = function
+        self._parameters = list(inspect.signature(function).parameters.values())
+        self._arrays = [i for i, each in enumerate(self._parameters) if each.annotation in (Array, Out)]
         self._variants: dict[tuple[object, ...], Callable[..., R]] = {}
 
     def __call__(self, *args: P.args, **_: P.kwargs) -> R:
-        values = list(map(_lowered, args))
-        key = tuple([arg.dtype if isinstance(arg, np.ndarray) else type(arg) for arg in values])
-        if key not in self._variants:
+        values: Any = args
+        # Numba's own dispatch costs more than a small kernel takes, so the arrays' dtypes alone choose the variant.
+        key = tuple([values[i].flags.c_contiguous and values[i].dtype for i in self._arrays])
+        if (variant := self._variants.get(key)) is None:
             if not _may_compile.get():
                 raise NotCompiled
             with _lock:
-                if key not in self._variants:
-                    self._variants[key] = self._compile(values)
-        return self._variants[key](*values)
+                variant = self._variants[key] = self._variants.get(key) or self._compile(values)
+        return variant(*values)
 
-    def _compile(self, values: list[Any]) -> Callable[..., R]:
-        parameters = inspect.signature(self._function).parameters.values()
-        signature = tuple(_type(value, p.annotation is Out) for value, p in zip(values, parameters, strict=True))
+    def _compile(self, values: tuple[Any, ...]) -> Callable[..., R]:
+        signature = tuple(_type(value, each.annotation) for value, each in zip(values, self._parameters, strict=True))
         # Numba's cache misses edits to inlined code, and processes that add variants to one function's index
         # at once can cross them. So each variant is a function of its own, named after all that shapes it.
         variant = FunctionType(self._function.__code__, self._function.__globals__)
@@ -96,19 +96,16 @@ class kernel(Generic[P, R]):
         except Exception as error:  # no writable folder, a full disk, a damaged file; a real fault recurs below
             _log.debug("compiling %s without the cache: %s", variant.__qualname__, error)
             compiled = numba.njit(signature, nogil=True, **OPTIONS)(variant)
-        return cast(Callable[..., R], compiled)
+        return cast(Callable[..., R], compiled.overloads[signature].entry_point)
 
 
-def _lowered(arg: object) -> object:
-    if isinstance(arg, np.ndarray):
-        return arg.view(_RECORDS[arg.dtype]) if arg.dtype in _RECORDS else arg
-    return int(arg) if isinstance(arg, IntEnum) else arg  # Numba types an enum in Python, at every call
-
-
-def _type(value: Any, written: bool) -> Any:
-    if not isinstance(value, np.ndarray):
-        return numba.typeof(value)
-    return numba.types.Array(numba.from_dtype(value.dtype), value.ndim, "C", readonly=not written, aligned=False)
+def _type(value: Any, annotation: Any) -> Any:
+    if annotation not in (Array, Out):
+        return {bool: numba.boolean, float: numba.float64}.get(annotation, numba.int64)
+    if not value.flags.c_contiguous:
+        raise TypeError("a kernel's arrays must be C-contiguous")
+    element = numba.from_dtype(_RECORDS.get(value.dtype, value.dtype))
+    return numba.types.Array(element, value.ndim, "C", readonly=annotation is not Out, aligned=False)
 
 
 def _fingerprint() -> bytes:

@@ -7,9 +7,13 @@ import numpy as np
 from opwire_ops.addresses import Addresses
 from opwire_ops.dtypes import Array
 from opwire_ops.kernels import threads
-from opwire_ops.kernels.jit import Out, inline, kernel
+from opwire_ops.kernels.elements import load, store
+from opwire_ops.kernels.intrinsics import prefetch
+from opwire_ops.kernels.jit import Out, inline, kernel, loop
 
 CHUNK = 1 << 16  # positions located at a time, so that their rows are still in cache when they are used
+_BLOCK = 512  # positions that are still in the first-level cache for a second look
+_AHEAD = 256  # indices to prefetch; set by the scalar workloads of benchmarks/kernels.py
 
 
 def locate(at: Addresses, first: int, end: int, rows: Array | None = None) -> Array:
@@ -38,23 +42,44 @@ def _locate(indices: Array, sizes: Array, own: bool, drops: bool, per_batch: int
     depth, valid, done = sizes.size, True, 0
     while done < rows.size:
         batch, within = divmod(first + done, per_batch)
-        part = rows[done : done + per_batch - within]
+        part = rows[done : done + min(per_batch - within, _BLOCK)]
         given = indices[(first + done if own else within) * depth :]
-        if depth == 1:  # apart, because it vectorises
-            size = sizes[0]
-            for i in range(part.size):
-                index, fits = _resolved(given[i], size, drops)
-                part[i] = batch * size + index
-                valid &= fits
-        else:
-            for i in range(part.size):
-                row = batch
-                for column in range(depth):
-                    index, fits = _resolved(given[np.uint64(i * depth + column)], sizes[column], False)
-                    row = row * sizes[column] + index
-                    valid &= fits
-                part[i] = row
+        if not _locate_plain(given, sizes, batch, part):
+            valid &= _locate_any(given, sizes, drops, batch, part)
         done += part.size
+    return valid
+
+
+@loop
+def _locate_plain(given: Array, sizes: Array, batch: int, rows: Array) -> bool:
+    """The usual case, in few instructions: tuples of one or two indices from 0 up. Returns whether these are such."""
+    faults = 0  # an index and the room above it both have a clear sign bit
+    if sizes.size == 1:
+        size = sizes[0]
+        for i in range(rows.size):
+            index = np.int64(load(given, i))
+            faults |= index | (size - 1 - index)
+            store(rows, i, batch * size + index)
+    elif sizes.size == 2:
+        height, width = sizes[0], sizes[1]
+        for i in range(rows.size):
+            prefetch(given, 2 * i + _AHEAD, 1)
+            row, column = np.int64(load(given, 2 * i)), np.int64(load(given, 2 * i + 1))
+            faults |= row | (height - 1 - row) | column | (width - 1 - column)
+            store(rows, i, (batch * height + row) * width + column)
+    return 1 <= sizes.size <= 2 and faults >= 0
+
+
+@loop
+def _locate_any(given: Array, sizes: Array, drops: bool, batch: int, rows: Array) -> bool:
+    valid, depth = True, sizes.size
+    rows[:] = batch
+    for column in range(depth):
+        size = sizes[column]
+        for i in range(rows.size):
+            index, fits = _resolved(load(given, i * depth + column), size, drops)
+            rows[i] = rows[i] * size + index
+            valid &= fits
     return valid
 
 

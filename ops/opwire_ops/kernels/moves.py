@@ -7,12 +7,14 @@ import numpy as np
 from opwire_ops.addresses import Addresses
 from opwire_ops.dtypes import Array
 from opwire_ops.kernels import threads
+from opwire_ops.kernels.elements import STREAM_ALIGNMENT, load, load_lanes, store, stream
+from opwire_ops.kernels.intrinsics import LINE, finish_streaming, prefetch
 from opwire_ops.kernels.jit import Out, kernel, loop
 from opwire_ops.kernels.locate import CHUNK, locate
-from opwire_ops.kernels.rows import prefetch_row
+from opwire_ops.kernels.rows import prefetch_row, rows_ahead
+from opwire_ops.kernels.streaming import is_worth_streaming
 
 _WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
-_AHEAD = 16  # rows to prefetch; set by the gather_nd workloads of benchmarks/kernels.py
 _STEP_BYTES = 1 << 21  # of output a step: a huge page, so that two threads do not fault on the same one
 
 
@@ -23,9 +25,19 @@ def take(table: Array, at: Addresses) -> Array:
         at.check()
         return out
     source, target = _words(table, at.height, at.width), _words(out, at.count, at.width)
-    step = max(1, min(CHUNK, _STEP_BYTES // target[0].nbytes))
-    threads.in_steps(at.count, step, lambda first, end: _take(source, locate(at, first, end), target[first:end]))
+    row_bytes = at.width * out.itemsize
+    streams = row_bytes % STREAM_ALIGNMENT == 0 and is_worth_streaming(out, out.nbytes)
+
+    def copy(first: int, end: int) -> None:
+        _take(source, locate(at, first, end), streams, target[first:end])
+
+    threads.in_steps(at.count, max(1, min(CHUNK, _STEP_BYTES // row_bytes)), copy)
     return out
+
+
+def copy_rows(table: Array, rows: Array, out: Array) -> None:
+    """`out[: len(rows)] = table[rows]`, on this thread, for rows that are known to be in range."""
+    _take(_words(table, *table.shape), rows, False, _words(out, *out.shape))
 
 
 def put(table: Array, at: Addresses, updates: Array) -> Array:
@@ -52,19 +64,24 @@ def _words(array: Array, height: int, width: int) -> Array:
 
 
 @kernel
-def _take(table: Array, rows: Array, out: Out) -> None:
-    last = rows.size - 1
-    if out.shape[1] == 1:
+def _take(table: Array, rows: Array, streams: bool, out: Out) -> None:
+    width, last, ahead = out.shape[1], rows.size - 1, rows_ahead(table)
+    if width == 1:
         for i in range(rows.size):
-            prefetch_row(table, rows[min(i + 4 * _AHEAD, last)])
-            out[i, 0] = table[rows[i], 0] if rows[i] >= 0 else table.dtype.type(0)
+            prefetch(table, load(rows, min(i + ahead, last)), 1)
+            store(out, i, load(table, rows[i]) if rows[i] >= 0 else np.uint64(0))
         return
     for i in range(rows.size):
-        prefetch_row(table, rows[min(i + _AHEAD, last)])
-        if rows[i] >= 0:
-            _copy(table[rows[i]], out[i])
-        else:
+        prefetch_row(table, load(rows, min(i + ahead, last)))
+        if width * table.itemsize > LINE:  # a busy processor drops many requests
+            prefetch_row(table, load(rows, min(i + ahead // 4, last)))
+        if rows[i] < 0:
             out[i] = 0
+        elif streams:
+            _stream_row(table, rows[i], out, i)
+        else:
+            _copy(table[rows[i]], out[i])
+    finish_streaming()
 
 
 @kernel
@@ -78,3 +95,15 @@ def _put(updates: Array, rows: Array, top: int, bottom: int, table: Out) -> None
 def _copy(source: Array, target: Array) -> None:
     for i in range(target.size):
         target[i] = source[i]
+
+
+@loop
+def _stream_row(table: Array, row: int, out: Array, position: int) -> None:
+    """Copy a row that has an even number of 8-byte words."""
+    width, column = out.shape[1], 0
+    while column + 8 <= width:
+        stream(out, position * width + column, load_lanes(table, row * width + column, 8))
+        column += 8
+    while column < width:
+        stream(out, position * width + column, load_lanes(table, row * width + column, 2))
+        column += 2

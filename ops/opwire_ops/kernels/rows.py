@@ -1,54 +1,75 @@
 """What kernels do with whole rows."""
 
+from typing import Any
+
 import numpy as np
 
 from opwire_ops.dtypes import Array
-from opwire_ops.kernels.elements import folded, load, store
-from opwire_ops.kernels.intrinsics import flattened, prefetch
+from opwire_ops.kernels.elements import load, load_lanes, store
+from opwire_ops.kernels.folds import divisor_of, folded, quotient
+from opwire_ops.kernels.intrinsics import LINE, prefetch
 from opwire_ops.kernels.jit import inline, loop
 from opwire_ops.reductions import Fold, Norm
 
-_AHEAD_BYTES = 512  # of a longer row, the processor's own prefetcher finds the rest
+NO_PICKS = np.empty(0, np.int64)  # for a kernel's `picks`, where update i is simply row i of its source
+
+# Set by the row workloads of benchmarks/kernels.py, at each of their widths.
+_AHEAD_BYTES = 4096  # to have on their way from memory
+_MOST_AHEAD = 64  # rows
+_LEADING_BYTES = 512  # of a longer row, the processor's own prefetcher finds the rest
+_WIDE, _NARROW = 16, 4  # lanes
 
 
-@loop
-def fold_row(fold: Fold, totals: Array, row: Array) -> None:
-    """Fold `row` into `totals`. A constant `fold` lets LLVM vectorise the loops that matter most."""
-    if fold == Fold.ADD:
-        fold_each(Fold.ADD, totals, row)
-    elif fold == Fold.MAX:
-        fold_each(Fold.MAX, totals, row)
-    else:
-        fold_each(fold, totals, row)
+@inline
+def picked(picks: Array, i: int) -> Any:
+    """The source row of update `i`. Past the last update it is some row to prefetch."""
+    return load(picks, min(i, picks.size - 1)) if picks.size else i
 
 
-@loop
-def fold_each(fold: Fold, totals: Array, row: Array) -> None:
-    for i in range(totals.size):
-        totals[i] = folded(fold, totals[i], load(row, i))
+@inline
+def rows_ahead(table: Array) -> int:
+    """How many rows ahead to prefetch."""
+    return int(min(_AHEAD_BYTES // min(table.shape[1] * table.itemsize, _LEADING_BYTES), _MOST_AHEAD))
 
 
 @inline
 def prefetch_row(table: Array, row: int) -> None:
-    size = table.shape[1] * table.itemsize
-    prefetch(table, row * size)
-    if size > 8:
-        for offset in range(64, min(size, _AHEAD_BYTES) + 63, 64):
-            prefetch(table, row * size + min(offset, size - 1))
+    width, column = table.shape[1], 0
+    leading = min(width, _LEADING_BYTES // table.itemsize)
+    while column < leading:
+        prefetch(table, row * width + column, 1)
+        column += LINE // table.itemsize
+    prefetch(table, row * width + leading - 1, 1)  # a row need not start where a line does
+
+
+@inline
+def fold_row(fold: Fold, totals: Array, row: int, next_row: int, source: Array, update: int, next_update: int) -> None:
+    """Fold `source[update]` into `totals[row]`, and prefetch the same columns of two rows that come later."""
+    width = totals.shape[1]
+    i, end, shift = row * width, (row + 1) * width, (update - row) * width
+    while i + _WIDE <= end:
+        prefetch(totals, i + (next_row - row) * width, _WIDE)
+        prefetch(source, i + (next_update - row) * width, _WIDE)
+        store(totals, i, folded(fold, load_lanes(totals, i, _WIDE), load_lanes(source, i + shift, _WIDE)))
+        i += _WIDE
+    while i + _NARROW <= end:
+        prefetch(totals, i + (next_row - row) * width, _NARROW)
+        store(totals, i, folded(fold, load_lanes(totals, i, _NARROW), load_lanes(source, i + shift, _NARROW)))
+        i += _NARROW
+    for _ in range(_NARROW - 1):  # unrolled: LLVM would otherwise spend more on vectorising it than it saves
+        if i < end:
+            store(totals, i, folded(fold, load(totals, i), load(source, i + shift)))
+        i += 1
 
 
 @loop
 def finish_rows(norm: Norm, totals: Array, counts: Array, empty: float, rows: Array) -> None:
     """Round `totals` into `rows`. Where there are `counts`, normalise first, and fill in the empty rows."""
+    width = rows.shape[1]
     for row in range(min(counts.size, len(rows))):
-        values = totals[row]
-        if counts[row] == 0:
-            for i in range(values.size):
-                values[i] = empty
-        elif norm != Norm.NONE:
-            divisor = counts[row] if norm == Norm.COUNT else np.sqrt(counts[row])
-            for i in range(values.size):
-                values[i] /= divisor
-    flat, target = flattened(totals), flattened(rows)
-    for i in range(target.size):
-        store(target, i, flat[i])
+        count, divisor = counts[row], divisor_of(norm, counts[row])
+        if count == 0 or divisor > 1:
+            for i in range(row * width, (row + 1) * width):
+                store(totals, i, quotient(load(totals, i), divisor) if count else empty)
+    for i in range(rows.size):
+        store(rows, i, load(totals, i))

@@ -1,21 +1,82 @@
-"""The threads that kernels run on."""
+"""The threads that kernels run on.
+
+A hand-over comes between passes over memory that have emptied the caches, so it is kept to a queue and a lock.
+"""
 
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from queue import SimpleQueue
+from typing import TypeAlias
 
 from opwire_ops.machine import usable_cpus
 
 GRAIN = 1 << 17  # elements worth handing to another thread: about 0.1 ms of work, the cost of waking one
 
+Work: TypeAlias = Callable[[int, int], object]
+
+
+class _Call:
+    """The ranges of one call, for whichever threads come. A helper that comes too late finds none."""
+
+    def __init__(self, total: int, step: int, work: Work) -> None:
+        self._total, self._step, self._firsts = total, step, iter(range(0, total, step))
+        self._work: Work | None = work
+        self._helping: list[threading.Lock] = []  # each is held while its helper may be working
+        self._errors: list[BaseException] = []
+
+    def lead(self) -> None:
+        self._drain()
+        self._work = None  # the queue may hold this call for long, but must not hold its arrays
+        for lock in self._helping:
+            lock.acquire()
+        if self._errors:
+            del self._errors[1:]
+            raise self._errors.pop()  # if it stayed, it and its frames would keep each other, and the arrays, alive
+
+    def help(self) -> None:
+        with (lock := threading.Lock()):
+            self._helping.append(lock)
+            self._drain()
+
+    def _drain(self) -> None:
+        try:
+            for first in self._firsts:  # the GIL gives each range to one thread
+                if work := self._work:
+                    work(first, min(first + self._step, self._total))
+        except BaseException as error:
+            self._work = None
+            self._errors.append(error)
+
+
+class _Helpers:
+    """Threads that start when they are first wanted."""
+
+    def __init__(self) -> None:
+        self._calls: SimpleQueue[_Call] = SimpleQueue()
+        self._started, self._starting = 0, threading.Lock()
+
+    def invite(self, call: _Call, count: int) -> None:
+        with self._starting:
+            while self._started < count:
+                threading.Thread(target=self._serve, name="opwire-kernel", daemon=True).start()
+                self._started += 1
+        for _ in range(count):
+            self._calls.put(call)
+
+    def _serve(self) -> None:
+        while True:
+            self._calls.get().help()
+
+
 _count: int
-_helpers: ThreadPoolExecutor
+_helpers: _Helpers
 
 
 def use(count: int) -> None:
     """Run each kernel on up to `count` threads, the calling one included."""
-    global _count, _helpers
-    _count, _helpers = count, ThreadPoolExecutor(max(count - 1, 1), thread_name_prefix="opwire-kernel")
+    global _count
+    _count = count
 
 
 def count() -> int:
@@ -27,34 +88,26 @@ def shares(elements: int, each: int = 4) -> int:
     return max(1, min(_count * each, elements // GRAIN)) if _count > 1 else 1
 
 
-def in_parts(total: int, parts: int, work: Callable[[int, int], object]) -> None:
+def in_parts(total: int, parts: int, work: Work) -> None:
     in_steps(total, max(1, -(-total // parts)), work)
 
 
-def in_steps(total: int, step: int, work: Callable[[int, int], object]) -> None:
+def in_steps(total: int, step: int, work: Work) -> None:
     """Call `work(first, end)` for each range of `step` in `range(total)`, in any order and on any thread."""
     if total <= step:
         work(0, total)
         return
-    firsts = iter(range(0, total, step))
+    call = _Call(total, step, work)
+    _helpers.invite(call, min(_count, -(-total // step)) - 1)
+    call.lead()
 
-    def drain() -> None:
-        for first in firsts:  # the GIL gives each range to one thread
-            work(first, min(first + step, total))  # noqa: F821, deleted only after the last call
 
-    helping = [_helpers.submit(drain) for _ in range(min(_count, -(-total // step)) - 1)]
-    try:
-        drain()
-        while helping:
-            if not helping[-1].cancel():  # one that has not started is busy with another call
-                helping[-1].result()
-            helping.pop()
-    finally:
-        wait([future for future in helping if not future.cancel()])
-        helping.clear()  # a failed future and this frame would keep each other, and the arrays, alive
-        del work  # so would `drain`, which a cancelled task holds until a helper takes it off the queue
+def _reset() -> None:
+    global _helpers
+    _helpers = _Helpers()
 
 
 use(usable_cpus())
+_reset()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: use(_count))  # a child has none of its parent's threads
+    os.register_at_fork(after_in_child=_reset)  # a child has none of its parent's threads

@@ -16,22 +16,23 @@ from opwire_ops.op import Op
 
 def _samples() -> list[Op]:
     """Each kernel on float32 and float64 data and int32 and int64 indices, and a move of every word size."""
-    crowd = np.zeros(threads.GRAIN, np.int32)
-    samples: list[Op] = [ops.Gather(np.ones(1, f"u{size}"), crowd[:1]) for size in (1, 2, 4, 8)]
+    samples: list[Op] = [ops.Gather(np.ones(1, f"u{size}"), np.zeros(1, np.int32)) for size in (1, 2, 4, 8)]
     for dtype in (np.float32, np.float64):
         x = np.ones(1, dtype)
         samples += [
-            ops.UnsortedSegmentSqrtN(x, [0], 1),
-            ops.UnsortedSegmentSqrtN(np.ones(crowd.size, dtype), crowd, 1),
+            ops.UnsortedSegmentSum(x, [0], 1),  # as a run
+            ops.UnsortedSegmentSum(x, [0], 2),  # as a stretch
             ops.UnsortedSegmentMaxBp(x, [0], x, 1),
             ops.UnsortedSegmentProdBp(x, [0], x, 1),
             ops.ScatterUpdate(x, [0], x),
             ops.MergeAddOp(x),
-            ops.MergeMax(x),
             ops.MergeMaxIndex(x),
             ops.Digamma(x),
         ]
-    return [*samples, ops.UnsortedSegmentSum([1], [0], 1), ops.MergeAddOp([1])]  # whole numbers in a JSON body
+    ids = np.arange(threads.GRAIN // 4)[::-1]
+    sorted_by_row = ops.UnsortedSegmentSum(np.ones((ids.size, 8)), ids, ids.size)
+    whole_numbers = [ops.UnsortedSegmentSum([1], [0], 1), ops.UnsortedSegmentSum([1], [0], 2), ops.MergeAddOp([1])]
+    return [*samples, sorted_by_row, *whole_numbers]  # the last are what a JSON body often has
 
 
 def warm() -> None:

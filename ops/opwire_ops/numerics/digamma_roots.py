@@ -11,12 +11,12 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-_SMALL = 2.0**-22  # float32's last place is 3e-14 here
+NEAR_ROOT = 2.0**-22  # the size of result that counts as small; float32's last place is 3e-14 here
 _SERIES = (12, -120, 252, -240, 132)  # 2k / B(2k), of the asymptotic series; from 60 up, the rest is below 1e-23
 
 
 def mend_near_roots(x: NDArray[np.float32], result: NDArray[np.float32]) -> None:
-    close = np.flatnonzero((np.abs(result) < _SMALL) & (x < 0))
+    close = np.flatnonzero((np.abs(result) < NEAR_ROOT) & (x < 0))
     if close.size:
         distinct, positions = np.unique(x.flat[close], return_inverse=True)
         result.flat[close] = np.array([_digamma(float(value)) for value in distinct])[positions]

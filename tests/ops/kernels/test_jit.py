@@ -41,3 +41,13 @@ def test_a_thread_that_must_not_wait_runs_only_what_is_compiled():
     with without_compiling():
         mark(out)
     assert out[0] == 2
+
+
+def test_a_strided_array_is_refused_even_once_its_dtype_is_compiled():
+    @kernel
+    def fill(out: Out):
+        out[:] = 1
+
+    fill(np.zeros(2))
+    with pytest.raises(TypeError, match="contiguous"):
+        fill(np.zeros(4)[::2])

@@ -2,6 +2,7 @@ import threading
 import weakref
 
 import numpy as np
+import pytest
 
 from opwire_ops.kernels import threads
 
@@ -22,3 +23,19 @@ def test_a_busy_helper_keeps_no_finished_work_alive(thread_count):
     finally:
         gate.set()
         other.join()
+
+
+def test_a_helpers_error_reaches_the_caller_and_keeps_no_array_alive(thread_count):
+    thread_count(2)
+    both_busy, array = threading.Barrier(2), np.zeros(4)
+    alive = weakref.ref(array)
+
+    def work(first, end, array=array):
+        both_busy.wait(60)
+        if threading.current_thread().name == "opwire-kernel":
+            raise KeyError(first)
+
+    with pytest.raises(KeyError):
+        threads.in_steps(2, 1, work)
+    del array, work
+    assert alive() is None

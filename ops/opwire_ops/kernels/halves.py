@@ -1,0 +1,49 @@
+"""Float16 and bfloat16, which Numba lacks: from their bits to float64, and back with one rounding."""
+
+from typing import Any
+
+from opwire_ops.kernels.jit import inline
+from opwire_ops.kernels.lanes import (
+    as_float64,
+    bits_of_float32,
+    bits_of_float64,
+    float32_of_bits,
+    float64_of_bits,
+    magnitude,
+    where,
+    with_sign,
+)
+
+
+@inline
+def _from_float16(bits: Any) -> Any:
+    top = (bits & 0x8000) << 48 | where((bits & 0x7C00) == 0x7C00, 0x7FF << 52, 0)
+    return float64_of_bits(top | (bits & 0x7FFF) << 42) * 2.0**1008
+
+
+@inline
+def _to_float16(value: Any) -> Any:
+    size = bits_of_float64(magnitude(_rounded(value, 10, -14)) * 2.0**-1008) >> 42
+    return (bits_of_float64(value) >> 48) & 0x8000 | where(value != value, 0x7E00, min(size, 0x7C00))
+
+
+@inline
+def _from_bfloat16(bits: Any) -> Any:
+    return as_float64(float32_of_bits(bits << 16))
+
+
+@inline
+def _to_bfloat16(value: Any) -> Any:
+    return bits_of_float32(_rounded(value, 7, -126)) >> 16
+
+
+@inline
+def _rounded(value: Any, digits: int, least_exponent: int) -> Any:
+    """The nearest number with `digits` binary places, ties to even; going through float32 would round twice."""
+    exponent = min(max((bits_of_float64(magnitude(value)) >> 52) - 1023, least_exponent), 200)
+    shifter = float64_of_bits((exponent + 1023 + 52 - digits) << 52)  # its last place is the one to keep
+    return with_sign((magnitude(value) + shifter) - shifter, value)
+
+
+DECODERS = {"float16": _from_float16, "bfloat16": _from_bfloat16}  # these take their bits as int64
+ENCODERS = {"float16": _to_float16, "bfloat16": _to_bfloat16}
