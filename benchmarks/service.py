@@ -1,4 +1,4 @@
-"""Measure the server's start-up, a long graph, a large call's memory, and fused pooling. Linux only.
+"""Measure the server's start-up, a long graph, a large call's memory, and fused pooling's. Linux only.
 
 Run from the repository's root: python -m benchmarks.service
 """
@@ -11,9 +11,9 @@ import tracemalloc
 from collections.abc import Callable
 
 import numpy as np
-import torch
 
 import opwire
+from benchmarks.workloads import POOLING, Variant
 from tests.app.test_graph_route import chain
 from tests.support.servers import Server
 
@@ -54,25 +54,13 @@ def large_call(server: Server) -> None:
     print(f"| added peak server memory for mergeadd of two 32 MiB inputs | {growth / (96 * MIB):.2f}x its bytes |")
 
 
-def fused_pooling() -> None:
-    random = np.random.default_rng(0)
-    table, ids = random.standard_normal((200_000, 64), np.float32), random.integers(200_000, size=200_000)
-    bags = np.sort(random.integers(10_000, size=200_000))
-    rows = opwire.Gather(table, ids)
-    pooled = opwire.UnsortedSegmentSqrtN(rows, bags, 10_000)
-    tensors = [torch.tensor(x) for x in (ids, table, np.searchsorted(bags, np.arange(10_000)))]
-    roots = torch.tensor(np.maximum(np.bincount(bags, minlength=10_000), 1)).sqrt()[:, None]
-
-    def embedding_bag() -> torch.Tensor:
-        return torch.nn.functional.embedding_bag(*tensors, mode="sum").div_(roots)
-
-    np.testing.assert_allclose(embedding_bag(), opwire.run(pooled), atol=1e-5)
-    fused, apart, peer = medians(21, lambda: opwire.run(pooled), lambda: opwire.run([pooled, rows]), embedding_bag)
+def pooling_allocation() -> None:
+    job = POOLING.make(Variant())
+    job.run()
     tracemalloc.start()
-    opwire.run(pooled)
-    peak = tracemalloc.get_traced_memory()[1]
+    job.run()
+    peak, table = tracemalloc.get_traced_memory()[1], job.arguments[0]
     print(f"| fused pooling's peak allocation | {peak / table.nbytes:.2f} of the gathered rows |")
-    print(f"| its speed against the two ops apart; against PyTorch | {apart / fused:.1f}x; {peer / fused:.2f}x |")
 
 
 if __name__ == "__main__":
@@ -81,4 +69,4 @@ if __name__ == "__main__":
     with Server() as running:
         large_call(running)
         long_graph(running)
-    fused_pooling()
+    pooling_allocation()
