@@ -12,6 +12,7 @@ from opwire_ops.dtypes import Array
 
 def prepare(threads: int) -> str:
     tf.config.threading.set_intra_op_parallelism_threads(threads)
+    tf.get_logger().setLevel("ERROR")  # it warns each time that a function is traced for another job
     return str(tf.__version__)
 
 
@@ -24,7 +25,8 @@ def _ways(functions: dict[str, Callable[..., Any]], *arrays: Array) -> Ways:
 def sqrt_n(data: Array, ids: Array, count: int, is_sorted: bool) -> Ways:
     functions = {"unsorted": lambda data, ids: tf.math.unsorted_segment_sqrt_n(data, ids, count)}
     if is_sorted:
-        functions["sparse"] = lambda data, ids: tf.sparse.segment_sqrt_n(data, tf.range(len(ids)), ids, count)
+        every_row = tf.range(len(ids))
+        functions["sparse"] = lambda data, ids: tf.sparse.segment_sqrt_n(data, every_row, ids, count)
     return _ways(functions, data, ids)
 
 
