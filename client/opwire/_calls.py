@@ -89,13 +89,13 @@ def _infer(graph: Graph, feeds: Feeds | None, read: Callable[[memoryview], T | C
     return Call("POST", "/infer", read, msgpack_body(write_specs(graph, feeds)))
 
 
-def _resolved(graph: Graph, then: Callable[[Graph], Call[T]], *, any_size: bool = False) -> Call[T]:
+def _resolved(graph: Graph, then: Callable[[Graph], Call[T]]) -> Call[T]:
     """`then(graph)`, after asking for the specs of any stored tensors that its gradients are waiting for."""
     if not (tensors := deferred.unresolved(graph)):
         return then(graph)
 
     def read(body: memoryview) -> Call[T]:
-        specs = [Spec(x.dtype, [None] * len(x.shape)) if any_size else x for x in _replies.specs(body)]
+        specs = _replies.specs(body)
         return then(deferred.resolve(graph, {x.name: spec for x, spec in zip(tensors, specs, strict=True)}))
 
     return _infer(Graph(tensors), None, read)
@@ -145,7 +145,7 @@ def put_graph(name: str, outputs: Mapping[str, Tensor], into: NamedInto) -> Call
         body = msgpack_body(write_saved_graph(dict(zip(outputs, graph.outputs, strict=True)), options))
         return Call("PUT", path, _replies.entry, body, Writes.YES)
 
-    return _resolved(Graph(list(outputs.values())), send, any_size=True)  # it must outlive a table's growth
+    return _resolved(Graph(list(outputs.values())), send)
 
 
 def run_graph(name: str, feeds: Feeds | None, into: NamedInto, backend: str) -> Call[dict[str, Any]]:

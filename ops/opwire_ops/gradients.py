@@ -14,7 +14,7 @@ from opwire_ops.graph import Graph, output_keys
 from opwire_ops.inference import Inference
 from opwire_ops.op import STEM, Op
 from opwire_ops.spec import Spec, agree
-from opwire_ops.tensors import Key, Tensor, TensorLike, key_of, read_data
+from opwire_ops.tensors import Key, Stored, Tensor, TensorLike, key_of, read_data
 from opwire_ops.untyped import Untyped
 
 _AT_ONCE = 4  # parts of one gradient that are alive together; more of them go into a running float64 total
@@ -54,7 +54,7 @@ def _gradients(y: TensorLike, wrt: Sequence[TensorLike], seed: TensorLike | None
     graph = Graph([y, *wrt, *([seed] if isinstance(seed, Tensor) else [])])
     if wrt and any(leaf.dtype is None for leaf in graph.stored.values()):
         return list(map(identity, PendingGradients(wrt, y, ops.ZerosLike(y) + 1 if seed is None else seed)))
-    inference = Inference(graph)
+    inference = Inference(graph, given={key_of(leaf): _lasting_spec(leaf) for leaf in graph.stored.values()})
     with within("grad"):
         _check(inference, y, wrt)
         pending: defaultdict[Key, list[Tensor]] = defaultdict(list)
@@ -72,6 +72,14 @@ def _gradients(y: TensorLike, wrt: Sequence[TensorLike], seed: TensorLike | None
                 except OpwireError as error:
                     raise error.at(inference.graph.label(node)) from None
     return [_as_op(_total(pending, x, inference)) for x in wrt]
+
+
+def _lasting_spec(stored: Stored) -> Spec:
+    """A stored tensor may have another size when the gradient runs. Only an index's last one can set a rank."""
+    assert stored.dtype is not None
+    assert stored.shape is not None
+    kept = stored.shape[-1:] if stored.dtype in dtypes.INTEGERS else ()
+    return Spec(stored.dtype, (None,) * (len(stored.shape) - len(kept)) + kept)
 
 
 def _check(inference: Inference, y: TensorLike, wrt: Sequence[TensorLike]) -> None:

@@ -16,7 +16,7 @@ from opwire_ops.graph import Graph, output_keys
 from opwire_ops.inference import Feeds, Inference, require_feeds
 from opwire_ops.op import Op, Operand
 from opwire_ops.spec import Spec, bytes_of
-from opwire_ops.tensors import Key, Stored, key_of
+from opwire_ops.tensors import Key, key_of
 
 Backend: TypeAlias = Literal["auto", "numpy", "numba"]
 
@@ -37,7 +37,8 @@ class Step:
 
 class Plan:
     """It can be run any number of times. The data of its `late` leaves, which include the stored tensors, comes with
-    each run. `into` has a name, or None, to store each output under.
+    each run. `into` has a name, or None, to store each output under, and `stored` the name of each leaf that is read
+    from the store.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Plan:
         backend: str = "auto",
         late: Mapping[Key, Spec] | None = None,
         into: Sequence[str | None] | None = None,
+        stored: Mapping[Key, str] | None = None,
     ) -> None:
         self.graph, self._late = graph, late or {}
         for name, leaf in graph.stored.items():
@@ -57,8 +59,8 @@ class Plan:
         require_feeds(graph, self.inference.placeholders)
         self.steps = self._needed_steps(uses_numba(backend))
         self.in_place: set[tuple[Key, str | None]] = set()  # the outputs that patch, each with its stored tensor
-        if into:
-            self._mark_patches()
+        if into and stored:
+            self._mark_patches(stored)
         if len(self.steps) > 1:
             self._fuse()
         self._schedule_frees()
@@ -102,12 +104,12 @@ class Plan:
             return None
         return operand.key if operand.key in self._late or operand.key not in self.graph.leaves else None
 
-    def _mark_patches(self) -> None:
+    def _mark_patches(self, stored: Mapping[Key, str]) -> None:
         written = set(zip(map(key_of, self.graph.outputs), self.into, strict=True))
         for step in self.steps:
             node = step.node
-            stored = node.data if isinstance(node, TableScatter) else None
-            if isinstance(stored, Stored) and (write := (key_of(node), stored.name)) in written:
+            name = stored.get(key_of(node.data)) if isinstance(node, TableScatter) else None
+            if name and (write := (key_of(node), name)) in written:
                 step.patches = True
                 self.in_place.add(write)
 

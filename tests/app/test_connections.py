@@ -7,10 +7,11 @@ import select
 import socket
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import pytest
 
-from tests.support.servers import JSON
+from tests.support.servers import JSON, Server, eventually
 
 OFFER = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEAAEAA"}
 
@@ -53,3 +54,14 @@ def test_an_endless_head_is_refused(server):
             while not select.select([connection], [], [], 0.01)[0]:
                 connection.sendall(b"a" * 8192)
         assert b"head is over 65536 bytes" in connection.recv(1000)
+
+
+@pytest.mark.skipif(not Path("/proc/net/tcp").exists(), reason="the connection is watched through /proc")
+def test_a_client_that_never_reads_is_cut_off():
+    body = b'{"x": 0.0, "shape": [8000000]}'
+    head = b"POST /ops/broadcast_to HTTP/1.1\r\ncontent-type: application/json\r\naccept: application/msgpack\r\n"
+    with Server("--timeout", 3) as server, socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.sendall(b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body))
+        assert connection.recv(12) == b"HTTP/1.1 200"
+        ends = f":{server.port:04X} 0100007F:{connection.getsockname()[1]:04X} 01 "  # 01: established
+        eventually(lambda: ends not in Path("/proc/net/tcp").read_text())

@@ -4,6 +4,7 @@ import msgpack
 import numpy as np
 import pytest
 
+import opwire as ow
 from tests.support.servers import JSON, MSGPACK, packed, refusal
 
 
@@ -171,3 +172,19 @@ def test_a_damaged_file_is_an_error_for_its_name_alone(server, name, lookup):
         assert f"saved graph '{name}' is damaged" in response.json()["error"]
     assert [entry["name"] for entry in server.http.get("/graphs").json()["graphs"] if "error" in entry] == [name]
     assert save(server, name, lookup).is_success
+
+
+def test_a_gradient_stays_right_when_its_table_grows(client, name):
+    table, query = client.put(name, np.ones((1, 2))), ow.Placeholder("query", "float64", (1, 2))
+    client.put_graph(name, {"slope": ow.grad(ow.ReduceSum(table * query), query)})
+    client.run(ow.Concat(table, np.ones((3, 2))), into=name)
+    assert client.run_graph(name, {"query": [[0, 0]]})["slope"].tolist() == [[4, 4]]
+
+
+def test_a_table_that_is_fed_by_name_is_updated_in_place(client, server, name):
+    table = ow.Placeholder("table", "float64", (None, 2))
+    client.put_graph(name, {"updated": ow.ScatterAdd(table, [0], [[10, 10]])})
+    before = (file := server.store / f"{name}.safetensors").stat().st_ino
+    client.run_graph(name, {"table": ow.Stored(name)}, into=name)
+    assert file.stat().st_ino == before
+    assert client.get(name).tolist() == [[11, 12], [3, 4], [5, 6]]

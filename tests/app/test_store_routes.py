@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import tarfile
-import time
 from contextlib import closing
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from opwire_ops import dtypes
 from opwire_ops.deadline import Deadline
 from opwire_ops.store.journal import locked_journal
 from opwire_ops.store.store import Store
-from tests.support.servers import JSON, MSGPACK, Server, packed, refusal, unpacked
+from tests.support.servers import JSON, MSGPACK, Server, eventually, packed, refusal, unpacked
 
 NPY = "application/octet-stream"
 MIB = 2**20
@@ -45,14 +44,6 @@ def add_to(server, name, indices, updates, into=None):
 
 def litter(server):
     return list((server.store / ".opwire/staging").iterdir())
-
-
-def eventually(condition):
-    for _ in range(12_000):
-        if condition():
-            return
-        time.sleep(0.01)
-    raise AssertionError("it never came true")
 
 
 def connect(server):
@@ -278,9 +269,7 @@ def tiny_disk(tmp_path):
     mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=2m tiny "$0" && exec "$@"', str(tmp_path)]
     if not shutil.which("unshare") or subprocess.run([*mounted, "true"], capture_output=True).returncode:
         pytest.skip("this user cannot mount a tmpfs in a namespace")
-    server = Server(until="live", OPWIRE_STORE=str(tmp_path))
-    server._start[0][:0] = mounted
-    with server:
+    with Server(until="live", wrapper=mounted, OPWIRE_STORE=str(tmp_path)) as server:
         server.store = Path(f"/proc/{server.process.pid}/root{tmp_path}")
         yield server
 

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,17 +16,9 @@ from safetensors.numpy import load_file
 import opwire
 from opwire_ops.store.journal import SECTOR
 from opwire_ops.store.layout import JOURNAL
-from tests.support.servers import JSON, Server
+from tests.support.servers import JSON, Server, eventually
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self").exists(), reason="workers are found through /proc")
-
-
-def eventually(condition):
-    for _ in range(2400):
-        if result := condition():
-            return result
-        time.sleep(0.05)
-    raise AssertionError("it never came about")
 
 
 def scrape(server):

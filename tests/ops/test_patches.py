@@ -37,7 +37,8 @@ def run(outputs, into=None, backend="numpy", limit=2**30, **tables):
     graph = resolve(graph, specs) if unresolved(graph) else graph
     for table in tables.values():
         table.flags.writeable = False
-    plan = Plan(graph, None, backend, {key_of(Stored(name)): spec for name, spec in specs.items()}, into)
+    names = {key_of(Stored(name)): name for name in tables}
+    plan = Plan(graph, None, backend, {key: specs[name] for key, name in names.items()}, into, names)
     return execute(plan, Lease(Budget(limit)), None, {key_of(Stored(name)): x for name, x in tables.items()})
 
 

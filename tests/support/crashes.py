@@ -14,6 +14,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import msgpack
 import numpy as np
@@ -45,7 +46,7 @@ def crash(rounds, seed, workers):
     with Server("--workers", workers, until="live") as server:
         trial = _Trial(server, workers, random.Random(seed))
         for number in range(rounds):
-            trial.round(whole=workers == 1 or number % 5 == 2, in_a_commit=number % 2 == 0)
+            trial.round(whole=workers == 1 or number % 5 == 2, when_torn=number % 2 == 0)
         return trial.figures
 
 
@@ -59,7 +60,7 @@ class _Trial:
         for name in [name for group in GROUPS for name in _names(group)] + _names(UPLOAD):
             self._put(name, _ZEROS)
 
-    def round(self, whole, in_a_commit):
+    def round(self, whole, when_torn):
         workers, before = self._serving(), self._acknowledged()
         stop = threading.Event()
         with ThreadPoolExecutor(WRITERS + 1) as pool:
@@ -72,18 +73,16 @@ class _Trial:
             try:
                 wait_for(lambda: self._acknowledged() >= before + WRITERS)
                 time.sleep(self._chance.uniform(0, 0.3))
-                if in_a_commit:  # which few moments are
-                    size = self._journal_size()
-                    wait_for(lambda: self._journal_size() != size)
-                    time.sleep(self._chance.uniform(0, 0.001))
-                victims = workers if whole else [self._chance.choice(workers)]
+                if when_torn:  # which few moments are
+                    wait_for(lambda: self._freeze_if_torn(workers))
+                    self.figures["kills while the files were torn"] += 1
+                victims = workers if whole else [(when_torn and self._committer()) or self._chance.choice(workers)]
                 self._dead.update(victims)
                 if whole:
                     self._server.kill()
-                    marked = any(lock.stat().st_size for lock in self._server.store.glob(".opwire/locks/*"))
-                    self.figures["kills of the server in a commit"] += marked
                 else:
                     os.kill(victims[0], signal.SIGKILL)
+                    _signal(set(workers) - self._dead, signal.SIGCONT)
                     then = self._acknowledged()
                     wait_for(lambda: self._acknowledged() >= then + 2 * WRITERS)
             finally:
@@ -107,8 +106,26 @@ class _Trial:
     def _acknowledged(self):
         return sum(map(sum, self._sure.values()))
 
-    def _journal_size(self):
-        return (self._server.store / ".opwire/journal").stat().st_size
+    def _freeze_if_torn(self, workers):
+        """Stops the workers, and lets them go on unless a group's files on disk are half written."""
+        time.sleep(self._chance.uniform(0, 0.005))
+        _signal(workers, signal.SIGSTOP)
+        time.sleep(0.001)
+        for group in GROUPS:
+            files = [(self._server.store / f"{name}.safetensors").read_bytes() for name in _names(group)]
+            rows = np.stack([np.frombuffer(file[-_ZEROS.nbytes :], np.int32) for file in files]).reshape(
+                -1, WRITERS, WIDTH
+            )
+            if (rows != rows[0]).any():
+                return True
+        _signal(workers, signal.SIGCONT)
+        return False
+
+    def _committer(self):
+        """The process that holds the journal, where the system tells."""
+        locks, journal = Path("/proc/locks"), (self._server.store / ".opwire/journal").stat().st_ino
+        holder = locks.exists() and re.search(rf"WRITE (\d+) \w+:\w+:{journal} ", locks.read_text())
+        return holder and int(holder[1])
 
     def _write(self, writer, chance, stop):
         while not stop.is_set():
@@ -171,6 +188,11 @@ class _Trial:
             connection.close()
         assert response.status == 200, content
         return content
+
+
+def _signal(pids, number):
+    for pid in pids:
+        os.kill(pid, number)
 
 
 def _names(kind):

@@ -30,6 +30,14 @@ def environment(**more):
     return {name: value for name, value in os.environ.items() if not name.startswith("OPWIRE_")} | more
 
 
+def eventually(condition):
+    for _ in range(2400):
+        if result := condition():
+            return result
+        time.sleep(0.05)
+    raise AssertionError("it never came about")
+
+
 def packed(array):
     return {"dtype": array.dtype.name, "shape": list(array.shape), "data": array.tobytes()}
 
@@ -54,7 +62,7 @@ def refusal(response):
 class Server:
     """It has an empty store of its own, unless a flag or a variable names one. With `verify`, it is called by HTTPS."""
 
-    def __init__(self, *flags, until="ready", verify=None, **variables):
+    def __init__(self, *flags, until="ready", verify=None, wrapper=(), **variables):
         self.port = free_port()
         self.url = f"{'https' if verify else 'http'}://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, timeout=120, verify=verify or False)
@@ -63,7 +71,7 @@ class Server:
             **{"OPWIRE_STORE": f"{self._folder.name}/store", "TMPDIR": self._folder.name} | variables
         )
         self.store = Path(variables["OPWIRE_STORE"])
-        self._start = [COMMAND, "serve", "--port", str(self.port), *map(str, flags)], variables
+        self._start = [*wrapper, COMMAND, "serve", "--port", str(self.port), *map(str, flags)], variables
         self._until = until
 
     def __enter__(self):

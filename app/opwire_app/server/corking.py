@@ -3,6 +3,7 @@
 import asyncio
 
 _SMALL_WRITE = 1 << 14
+_LAST_CHANCE = 60  # seconds
 
 
 class Corked:
@@ -23,7 +24,11 @@ class Corked:
             self._loop.call_soon(self.flush)
 
     def close(self) -> None:
+        """A transport closes only once all is sent, so a client that never reads would keep a reply in memory."""
         self.flush()
+        if not self.is_closing() and (unsent := self._transport.get_write_buffer_size()):
+            given_up = unsent > 2 * self._transport.get_write_buffer_limits()[1]  # a finished reply has drained to that
+            self._loop.call_later(0 if given_up else _LAST_CHANCE, self._transport.abort)
         self._transport.close()
 
     def flush(self) -> None:

@@ -77,7 +77,7 @@ class Job:
             feeds = {
                 name: by_name.get(x.name) if isinstance(x, Stored) else x for name, x in (request.feeds or {}).items()
             }
-            plan = Plan(_resolved(request.graph, late), feeds, request.backend, late, request.into)
+            plan = Plan(_resolved(request.graph, late), feeds, request.backend, late, request.into, self._stored)
             planned = self._planned = signature, plan
         return planned[1]
 
@@ -89,6 +89,8 @@ class Job:
         for name, value in zip(plan.into, execute(plan, call.lease, call.deadline, {**data, **stored}), strict=True):
             if name:
                 written[name] = value
+            if isinstance(value, Patched):
+                call.lease.reserve(value.nbytes, "the journal's record")
             result.outputs.append(Stored(name) if name else _apart(value, stored.values(), call.lease))
             result.shapes.append(value.shape)
             result.dtypes.append(dtypes.name_of(value.dtype))
