@@ -174,10 +174,14 @@ def test_a_backup_from_a_server_or_a_store_is_a_store(command, tmp_path, monkeyp
         expected = client.get(table)
         Path("by-variable").mkdir()
         monkeypatch.setenv("OPWIRE_STORE", "live")
+        monkeypatch.delenv("OPWIRE_URL")
         assert command("backup", "by-variable") == "by-variable: 1 tensor(s), 1 graph(s)\n"
         monkeypatch.setenv("OPWIRE_STORE", "absent")
         command("backup", "by-flag", "--store", "live")
-        command("backup", "by-url", "--url", live.url)
+        monkeypatch.setenv("OPWIRE_URL", live.url)
+        command("backup", "by-url")
+        command("backup", "of-a-backup", "--store", "by-url")
+        assert not Path("by-url", ".opwire").exists()
         Path("live", "broken.safetensors").write_text("?")
         assert "not a safetensors file" in command("ls", "--url", live.url)
     for folder in ("by-variable", "by-flag", "by-url"):

@@ -94,7 +94,10 @@ def backup(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty directory.")],
     store: Annotated[
         Path | None,
-        typer.Option(metavar="PATH", help="A store on this machine, in place of a server. Default: $OPWIRE_STORE."),
+        typer.Option(
+            metavar="PATH",
+            help="A store on this machine, in place of a server. Default: $OPWIRE_STORE, unless there is a URL.",
+        ),
     ] = None,
     url: Url = None,
 ) -> None:
@@ -105,8 +108,10 @@ def backup(
     if store and url:
         raise InvalidArgument("give either --store or --url, not both")
     check_destination(folder)
-    if not url and (source := store or os.environ.get("OPWIRE_STORE")):
-        _back_up_store(Path(source), folder)
+    if not (store or url or os.environ.get("OPWIRE_URL")) and os.environ.get("OPWIRE_STORE"):
+        store = Path(os.environ["OPWIRE_STORE"])
+    if store:
+        _back_up_store(store, folder)
     else:
         _back_up_server(url, folder)
     tensors, graphs = (len(list(folder.glob(pattern))) for pattern in ("*.safetensors", "graphs/*"))
@@ -114,11 +119,13 @@ def backup(
 
 
 def _back_up_store(path: Path, folder: Path) -> None:
+    from opwire_ops.store.layout import JOURNAL
     from opwire_ops.store.store import Store
 
     if not os.path.isdir(path):  # noqa: PTH112, Path raises where it may not look
         raise InvalidArgument(f"there is no store at {show(str(path))}")  # opening one would make it
-    with Store(path) as store, store.archive() as archive:
+    # With a journal it may need recovering first. Without one, it is a backup or not a store, and is left as it is.
+    with Store(path, read_only=not (path / JOURNAL).exists()) as store, store.archive() as archive:
         _unpack(archive.chunks, archive.size, folder)
 
 
