@@ -61,15 +61,17 @@ class Inference:
     def _type_operands(self, operands: Sequence[Operand]) -> list[Spec]:
         found = []
         for operand in operands:
-            with within(operand.label):
+            try:
                 found.append((operand, self._lookup(operand.key, operand.tensor)))
+            except OpwireError as error:
+                raise error.at(operand.label) from None
         shared = _shared_dtype([pair for pair in found if pair[0].role.shared])
         return [_typed(operand, spec, shared if operand.role.shared else None) for operand, spec in found]
 
 
 def bind(graph: Graph, feeds: Feeds | None) -> dict[Key, Spec]:
     """Each placeholder's feed, checked against it, or its bare spec if it has none."""
-    if not isinstance(feeds, Mapping | None):
+    if feeds is not None and not isinstance(feeds, Mapping):
         raise InvalidArgument(f"feeds must map placeholders' names to data, got {show(feeds)}")
     fed = {key.name if isinstance(key, Placeholder) else key: data for key, data in (feeds or {}).items()}
     return {

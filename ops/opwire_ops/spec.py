@@ -39,7 +39,8 @@ class Known(Spec):
     values: Array = field(compare=False)
 
     def __init__(self, values: Array, dtype: str | None = None) -> None:
-        Spec.__init__(self, dtype or dtypes.name_of(values.dtype), values.shape)
+        object.__setattr__(self, "dtype", dtype or dtypes.name_of(values.dtype))
+        object.__setattr__(self, "shape", values.shape if values.ndim <= MAX_RANK else parse_shape(values.shape))
         object.__setattr__(self, "values", values)
 
 

@@ -128,6 +128,8 @@ class Output(Tensor):
 
 def key_of(tensor: object) -> Key:
     """What makes two mentions one value: the name of a placeholder or a stored tensor, or else its identity."""
+    if not isinstance(tensor, Tensor):
+        return id(tensor), 0
     if isinstance(tensor, Output):
         return id(tensor.op), tensor.index
     if isinstance(tensor, Stored):
@@ -143,7 +145,7 @@ def check_name(name: object) -> str:
 
 def read_data(value: Any) -> Array | Untyped:
     """Data as a user gave it. An array is not copied, so it may have any strides and byte order."""
-    if isinstance(value, Untyped):
+    if isinstance(value, Untyped) or (type(value) is np.ndarray and value.dtype.kind in "biuf" and value.itemsize <= 8):
         return value
     if isinstance(value, Tensor):
         raise InvalidArgument(f"expected data, got {show(value)}, which has none until it is run")
