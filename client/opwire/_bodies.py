@@ -10,9 +10,7 @@ from opwire_ops import dtypes
 from opwire_ops.dtypes import Array
 from opwire_ops.spec import Spec
 from opwire_ops.store import npy
-from opwire_ops.wire.writing import MSGPACK, Piece, msgpack_head
-
-NPY = "application/octet-stream"
+from opwire_ops.wire.writing import MSGPACK, NPY, Piece, msgpack_head
 
 _BLOCK = 1 << 20  # the most bytes that are copied at a time
 

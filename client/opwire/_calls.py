@@ -7,8 +7,16 @@ from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from opwire import _replies
-from opwire._bodies import NPY, Body, msgpack_body, tensor_body
-from opwire._graphs import Options, write_feeds, write_graph, write_lone_op, write_saved_graph, write_specs
+from opwire._bodies import Body, msgpack_body, tensor_body
+from opwire._graphs import (
+    Options,
+    with_stored_feeds,
+    write_feeds,
+    write_graph,
+    write_lone_op,
+    write_saved_graph,
+    write_specs,
+)
 from opwire._replies import Entry
 from opwire_ops import deferred
 from opwire_ops.dtypes import Array
@@ -22,7 +30,7 @@ from opwire_ops.results import Wanted, deliver, destinations, graph_of
 from opwire_ops.spec import Spec
 from opwire_ops.tensors import Stored, Tensor, check_name, read_data
 from opwire_ops.untyped import Untyped
-from opwire_ops.wire.writing import MSGPACK
+from opwire_ops.wire.writing import MSGPACK, NPY
 
 T = TypeVar("T")
 
@@ -61,7 +69,7 @@ def run(ops: Wanted, feeds: Feeds | None, out: Any, into: Into, backend: str) ->
     writes = Writes.YES if _stores(into) else Writes.NO
     if isinstance(ops, Op) and feeds is None and (pieces := write_lone_op(ops, options)):
         return Call("POST", "/exec", _reader(ops, ops._output_count, out, options), msgpack_body(pieces), writes)
-    graph = graph_of(ops)
+    graph = with_stored_feeds(graph_of(ops), feeds)
     read = _reader(ops, len(graph.outputs), out, options)
 
     def send(graph: Graph) -> Call[Any]:
@@ -81,7 +89,7 @@ def _reader(ops: Wanted, count: int, out: Any, options: Options) -> Callable[[me
 
 
 def infer(ops: Wanted, feeds: Feeds | None) -> Call[list[Spec]]:
-    graph = graph_of(ops)
+    graph = with_stored_feeds(graph_of(ops), feeds)
     return _resolved(graph, lambda graph: _infer(graph, feeds, _replies.specs)) if graph.outputs else _NOTHING
 
 
@@ -109,7 +117,7 @@ def put(name: Name, data: Any) -> Call[Stored]:
     path = _tensor_path(name)
     with within("put"):
         array = read_data(data)
-        body = tensor_body(array.typed(array.written or "float64") if isinstance(array, Untyped) else array)
+        body = tensor_body(array.as_written() if isinstance(array, Untyped) else array)
     return Call("PUT", path, _replies.stored, body, Writes.YES, streams=True)
 
 
@@ -172,7 +180,7 @@ def _options(into: NamedInto, backend: str) -> Options:
     """A body's `backend` and `into`. What has its default is left out."""
     options: dict[str, Any] = {} if check_backend(backend) == "auto" else {"backend": backend}
     if isinstance(into, Mapping):
-        options["into"] = {check_name(output): _target(name) for output, name in into.items()}
+        options["into"] = {check_name(output): _target(name) for output, name in into.items()} or None
     elif into is not None:
         options["into"] = list(map(_target, into if isinstance(into, list | tuple) else [into]))
     return options

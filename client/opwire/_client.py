@@ -75,7 +75,7 @@ class Client:
         return self._send(_calls.ops())
 
     def put(self, name: Name, data: Any) -> Stored:
-        """Stores a tensor, in place of any of that name. It is streamed, so it may be a memory map of any size."""
+        """Stores a tensor, in place of any of that name. It is streamed, so it may be a large memory map."""
         return self._send(_calls.put(name, data))
 
     def get(self, name: Name) -> Array:

@@ -10,7 +10,7 @@ from opwire_ops.calculus import identity
 from opwire_ops.dtypes import Array
 from opwire_ops.errors import InvalidArgument, OpwireError, show
 from opwire_ops.gradients import PendingGradients
-from opwire_ops.graph import Graph
+from opwire_ops.graph import Graph, substitute
 from opwire_ops.inference import Feeds, bind, require_feeds
 from opwire_ops.limits import MAX_RANK
 from opwire_ops.op import Op
@@ -38,6 +38,13 @@ def write_lone_op(op: Op, options: Options) -> list[Piece] | None:
     return to_msgpack("inputs", inputs, {"op": _describe(op), **options})
 
 
+def with_stored_feeds(graph: Graph, feeds: Feeds | None) -> Graph:
+    """The graph, with each placeholder that is fed a stored tensor replaced by that."""
+    fed = {(getattr(key, "name", key), 0): x for key, x in feeds.items()} if isinstance(feeds, Mapping) else {}
+    stored = {key: x for key in graph.leaves if isinstance(x := fed.get(key), Stored)}
+    return substitute(graph, stored) if stored else graph
+
+
 def write_graph(graph: Graph, feeds: Feeds | None, options: Options) -> list[Piece]:
     require_feeds(graph, bound := bind(graph, feeds))
     return _Writer(graph, graph.names, bound, graph.leaves).write(options)
@@ -45,8 +52,7 @@ def write_graph(graph: Graph, feeds: Feeds | None, options: Options) -> list[Pie
 
 def write_specs(graph: Graph, feeds: Feeds | None) -> list[Piece]:
     """For inference: an array goes as its dtype and shape alone, unless its values set a shape."""
-    read = {x.key for node in graph.nodes for x in node._operands if x.role.sets_shape}
-    return _Writer(graph, graph.names, bind(graph, feeds), read).write({})
+    return _Writer(graph, graph.names, bind(graph, feeds), graph.shape_setters).write({})
 
 
 def write_saved_graph(outputs: Mapping[str, TensorLike], options: Options) -> list[Piece]:

@@ -2,11 +2,20 @@
 
 import math
 import time
+from collections.abc import Callable
+from contextvars import ContextVar
 
 from opwire_ops.errors import DeadlineExceeded
 
 # Work is counted in elements that a kernel moves, of about a nanosecond each.
 A_WAIT = 1 << 20  # on a lock or a disk
+
+GIVE_WAY: ContextVar[Callable[[], object]] = ContextVar("give_way", default=lambda: None)
+
+
+def give_way() -> None:
+    """Call it between the blocks of long work that holds the GIL. A server's thread waits there for its event loop."""
+    GIVE_WAY.get()()
 
 
 class TooHeavy(Exception):

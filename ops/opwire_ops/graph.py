@@ -48,6 +48,11 @@ class Graph:
         if (other := self._named.setdefault(name, owner)) != owner:
             raise InvalidArgument(f"the name {show(name)} is used twice: for {other!r} and for {owner!r}")
 
+    @property
+    def shape_setters(self) -> set[Key]:
+        """The tensors whose values inference reads."""
+        return {operand.key for node in self.nodes for operand in node._operands if operand.role.sets_shape}
+
     @cached_property
     def names(self) -> dict[Key, str]:
         """A distinct name for each node and leaf: its own, or else `digamma`, `digamma_2`, ..., `input`, ..."""

@@ -50,7 +50,7 @@ class Inference:
     def spec_of(self, tensor: TensorLike) -> Spec:
         """The spec of a value of the graph. An untyped one is taken as it is written."""
         spec = self._lookup(key_of(tensor), tensor)
-        return Known(spec.typed(spec.written or "float64")) if isinstance(spec, Untyped) else spec
+        return Known(spec.as_written()) if isinstance(spec, Untyped) else spec
 
     def _lookup(self, key: Key, tensor: TensorLike) -> Spec | Untyped:
         if key not in self._specs:

@@ -61,7 +61,7 @@ def _dimension(dim: Any) -> Dim:
         raise TypeError
     size = int(dim) if isinstance(dim, float) and dim.is_integer() else operator.index(dim)
     if not 0 <= size < 2**63:
-        raise InvalidArgument(f"a dimension is a size from 0 to 2^63 - 1, got {show(size)}")
+        raise InvalidArgument(f"a dimension is a size from 0 to 2^63 - 1, got {show(size)}; one that is open is null")
     return size
 
 

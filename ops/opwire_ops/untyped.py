@@ -40,6 +40,9 @@ class Untyped:
                 self._typed[dtype] = dtypes.convert(self.values, dtype)
         return self._typed[dtype]
 
+    def as_written(self) -> Array:
+        return self.typed(self.written or "float64")
+
     def _check_exact(self, dtype: str) -> None:
         values = self.values
         low, high = (0, 1) if dtype == "bool" else dtypes.finite_range(dtype)

@@ -188,3 +188,15 @@ def test_a_table_that_is_fed_by_name_is_updated_in_place(client, server, name):
     client.run_graph(name, {"table": ow.Stored(name)}, into=name)
     assert file.stat().st_ino == before
     assert client.get(name).tolist() == [[11, 12], [3, 4], [5, 6]]
+
+
+def test_a_graph_that_could_never_store_its_result_is_not_saved(client, name):
+    with pytest.raises(ow.DtypeMismatch, match="is float64 but the result is int32"):
+        client.put_graph(name, {"whole": ow.Cast(ow.Stored(name), "int32")}, into=name)
+
+
+def test_an_empty_into_leaves_the_graphs_own(client, name):
+    client.put_graph(name, {"doubled": ow.Stored(name) * 2}, into=name)
+    assert client.run_graph(name, into={}) == {"doubled": ow.Stored(name)}
+    x = ow.Placeholder("x", "float64", (None, 2))
+    assert client.run(ow.ReduceSum(x), feeds={x: ow.Stored(name)}) == 42

@@ -182,6 +182,14 @@ def test_a_backup_from_a_server_or_a_store_is_a_store(command, tmp_path, monkeyp
         command("backup", "by-url")
         command("backup", "of-a-backup", "--store", "by-url")
         assert not Path("by-url", ".opwire").exists()
+        Path("unmounted").mkdir()
+        for words, complaint in {
+            ("backup", "empty", "--store", "unmounted"): "no store at",
+            ("rm", "rows"): "add --graph",
+            ("get", long, "-o", "x.safetensors"): "writes an .npy file",
+        }.items():
+            with pytest.raises(Refused, match=complaint):
+                command(*words)
         Path("live", "broken.safetensors").write_text("?")
         assert "not a safetensors file" in command("ls", "--url", live.url)
     for folder in ("by-variable", "by-flag", "by-url"):

@@ -17,7 +17,8 @@ from opwire_app.commands.listings import describe, graph_row, print_table, reada
 from opwire_app.commands.placing import placed
 from opwire_app.commands.progress import progress_bar
 from opwire_app.commands.tensor_files import KeyNeeded, map_tensor
-from opwire_ops.errors import ConnectionFailed, InvalidArgument, show
+from opwire_ops.errors import ConnectionFailed, InvalidArgument, NotFound, show
+from opwire_ops.wire.writing import NPY
 
 if TYPE_CHECKING:
     from opwire._messages import Reply
@@ -55,7 +56,6 @@ def get(
 ) -> None:
     """Copy a stored tensor to an .npy file."""
     from opwire import Client, _calls
-    from opwire._bodies import NPY
 
     def save(reply: "Reply") -> None:
         if (media := reply.headers.get("content-type")) != NPY:
@@ -63,6 +63,8 @@ def get(
         with placed(output) as partial, partial.open("xb") as file, progress_bar(name, _size(reply)) as track:
             file.writelines(track(reply.chunks()))
 
+    if output.suffix.lower() == ".safetensors":
+        raise InvalidArgument("get writes an .npy file; for safetensors files, use opwire backup")
     if os.path.exists(output) and not output.is_file():  # noqa: PTH110, Path raises for a name that is too long
         raise InvalidArgument(f"cannot write {show(str(output))}: it is not a regular file")
     with Client(url) as client:
@@ -87,7 +89,12 @@ def rm(
     from opwire import Client
 
     with Client(url) as client:
-        (client.delete_graph if graph else client.delete)(name)
+        try:
+            (client.delete_graph if graph else client.delete)(name)
+        except NotFound as error:
+            if graph or all(entry["name"] != name for entry in client.graphs()):
+                raise
+            raise NotFound(f"{show(name)} is a saved graph, not a stored tensor; add --graph") from error
 
 
 def backup(
@@ -119,12 +126,12 @@ def backup(
 
 
 def _back_up_store(path: Path, folder: Path) -> None:
-    from opwire_ops.store.layout import JOURNAL
+    from opwire_ops.store.layout import JOURNAL, all_files
     from opwire_ops.store.store import Store
 
-    if not os.path.isdir(path):  # noqa: PTH112, Path raises where it may not look
-        raise InvalidArgument(f"there is no store at {show(str(path))}")  # opening one would make it
-    # With a journal it may need recovering first. Without one, it is a backup or not a store, and is left as it is.
+    if not (os.path.isdir(path) and (os.path.exists(path / JOURNAL) or all_files(path))):  # noqa: PTH110, PTH112
+        raise InvalidArgument(f"there is no store at {show(str(path))}")
+    # With a journal it may need recovering first. Without one, it is a backup, and is left as it is.
     with Store(path, read_only=not (path / JOURNAL).exists()) as store, store.archive() as archive:
         _unpack(archive.chunks, archive.size, folder)
 

@@ -29,6 +29,8 @@ def map_tensor(path: Path, key: str | None) -> Array:
                     return _map_npy(file, key)
                 if path.suffix.lower() == ".npy":
                     raise InvalidArgument("it is not an .npy file")
+                if file.peek()[8:9] != b"{":
+                    raise InvalidArgument("it is not a safetensors file or an .npy file")
                 return _map_safetensors(file, key)
         except OSError as error:
             raise InvalidArgument(error.strerror or str(error)) from None

@@ -1,6 +1,6 @@
 """Every request's way from its ops to its reply: lock, infer, execute, encode, commit."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -59,9 +59,7 @@ class Job:
         with call.service.store.transaction(self._stored.values(), self._writes, call.deadline) as store:
             stored = {key: store.read(name) for key, name in self._stored.items()}
             plan = self._plan(stored, data)
-            for name, spec in zip(plan.into, plan.inference.outputs, strict=True):
-                if name:
-                    store.check_dtype(name, spec.dtype)
+            store.check_dtypes(plan.into, plan.inference.outputs)
             result, written = self._execute(call, plan, data, stored)
             reply = encode(result)  # first, so that nothing can fail after the commit
             if written:
@@ -101,11 +99,13 @@ def compute(call: Call, request: Request, encode: Callable[[Result], T]) -> T:
     return Job(request).run(call, encode, {})
 
 
-def infer(call: Call, graph: Graph) -> list[Spec]:
+def infer(call: Call, graph: Graph, into: Sequence[str | None] | None = None) -> list[Spec]:
     call.deadline.afford(_A_NODE * len(graph.nodes) + (A_WAIT if graph.stored else 0))
-    with call.service.store.transaction(graph.stored, [], call.deadline) as store:
+    with call.service.store.transaction([*graph.stored, *filter(None, into or ())], [], call.deadline) as store:
         stored = {key_of(leaf): Known(store.read(name)) for name, leaf in graph.stored.items()}
-        return [Spec(x.dtype, x.shape) for x in Inference(_resolved(graph, stored), None, stored).outputs]
+        specs = [Spec(x.dtype, x.shape) for x in Inference(_resolved(graph, stored), None, stored).outputs]
+        store.check_dtypes(into or (), specs)
+        return specs
 
 
 def _resolved(graph: Graph, specs: Mapping[Key, Spec]) -> Graph:

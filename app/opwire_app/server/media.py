@@ -7,9 +7,8 @@ from typing import Any
 import msgspec
 
 from opwire_ops.errors import UnsupportedMediaType, show
-from opwire_ops.wire.writing import JSON, MSGPACK
+from opwire_ops.wire.writing import JSON, MSGPACK, NPY
 
-NPY = "application/octet-stream"
 ENCODERS: dict[str, Callable[[Any], bytes]] = {JSON: msgspec.json.encode, MSGPACK: msgspec.msgpack.encode}
 
 _TYPES = {JSON: JSON, MSGPACK: MSGPACK, "application/x-msgpack": MSGPACK, "application/vnd.msgpack": MSGPACK}

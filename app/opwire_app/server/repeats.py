@@ -73,7 +73,7 @@ class Repeats(Generic[T]):
 def _slots(request: Request, body: memoryview) -> list[_Slot]:
     """The arrays that lie in the body and whose values nothing but the ops looks at. Bools are checked as read."""
     graph, feeds, start = request.graph, request.feeds or {}, _address(np.frombuffer(body, np.uint8))
-    inferred_from = {operand.key for node in graph.nodes for operand in node._operands if operand.role.sets_shape}
+    inferred_from = graph.shape_setters
     slots = []
     for key, leaf in graph.leaves.items():
         array = feeds.get(leaf.name) if isinstance(leaf, Placeholder) else leaf

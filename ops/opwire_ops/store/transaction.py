@@ -1,7 +1,7 @@
 """One request's view of the store: it holds its locks throughout, and makes all of its writes or none."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Self
@@ -64,9 +64,13 @@ class Transaction:
         """The tensor's own memory, which may change once the transaction ends."""
         return self._tables.get(name, self._deadline).array
 
-    def check_dtype(self, name: str, dtype: str) -> None:
-        if (self._root / TENSOR.file(name)).exists() and (old := dtypes.name_of(self.read(name).dtype)) != dtype:
-            raise DtypeMismatch(f"into: {show(name)} is {old} but the result is {dtype}; only a put changes a dtype")
+    def check_dtypes(self, into: Iterable[str | None], results: Iterable[Spec]) -> None:
+        for name, result in zip(into, results, strict=False):
+            if name and (self._root / TENSOR.file(name)).exists():
+                old, new = dtypes.name_of(self.read(name).dtype), result.dtype
+                if old != new:
+                    found = f"{show(name)} is {old} but the result is {new}"
+                    raise DtypeMismatch(f"into: {found}; only a put changes a dtype")
 
     def write(self, values: Mapping[str, Array | Patched]) -> None:
         with within("into"), ExitStack() as stack:

@@ -11,13 +11,14 @@ import msgspec
 import numpy as np
 
 from opwire_ops import dtypes
+from opwire_ops.deadline import give_way
 from opwire_ops.dtypes import Array
 from opwire_ops.errors import TooLarge
 from opwire_ops.spec import Spec
 from opwire_ops.tensors import Stored
 from opwire_ops.untyped import Untyped
 
-MSGPACK, JSON = "application/msgpack", "application/json"
+MSGPACK, JSON, NPY = "application/msgpack", "application/json", "application/octet-stream"
 
 Piece: TypeAlias = bytes | memoryview
 Payload: TypeAlias = Array | Untyped | Spec | Stored
@@ -116,6 +117,8 @@ def json_tensor(array: Array) -> Iterator[bytes]:
 def json_numbers(array: Array) -> Iterator[bytes]:
     flat = array.ravel()
     for first in range(0, flat.size, _BLOCK):
+        if first:
+            give_way()
         block = flat[first : first + _BLOCK]
         numbers = block.tolist()
         with np.errstate(invalid="ignore"):

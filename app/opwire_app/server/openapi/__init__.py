@@ -3,7 +3,6 @@
 from functools import cache, partial
 
 from opwire_app import VERSION
-from opwire_app.server.media import NPY
 from opwire_app.server.openapi import components, ops
 from opwire_app.server.openapi.parts import (
     BYTES,
@@ -17,7 +16,7 @@ from opwire_app.server.openapi.parts import (
     record,
     ref,
 )
-from opwire_ops.wire.writing import JSON, MSGPACK
+from opwire_ops.wire.writing import JSON, MSGPACK, NPY
 
 _TABLE = {"dtype": "float32", "shape": [3, 2], "data": [1, 2, 3, 4, 5, 6]}
 _LOOKUP = {

@@ -25,7 +25,7 @@ async def _put(call: Call, name: str) -> None:
     def job(fields: Fields, media: str) -> list[Piece]:
         call.deadline.afford(A_WAIT)
         saved = SavedGraph.of(read_graph_text(fields, specs=True))
-        jobs.infer(call, saved.request.graph)
+        jobs.infer(call, saved.request.graph, saved.request.into)
         call.service.store.put(GRAPH, name, saved.file_contents(), call.deadline)
         return [ENCODERS[media](saved.summary(name))]
 

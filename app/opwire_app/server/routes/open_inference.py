@@ -11,7 +11,7 @@ from starlette.routing import Route
 from opwire_app import VERSION
 from opwire_app.server import jobs
 from opwire_app.server.call import Call, route
-from opwire_app.server.media import NPY, request_type
+from opwire_app.server.media import request_type
 from opwire_app.server.routes.status import require_ready
 from opwire_ops import registry
 from opwire_ops.deadline import A_WAIT
@@ -21,7 +21,7 @@ from opwire_ops.wire.open_inference.models import Choice, GraphModel, Model, OpM
 from opwire_ops.wire.open_inference.reading import JSON_LENGTH, read_flag, read_query
 from opwire_ops.wire.open_inference.writing import Output, write_reply
 from opwire_ops.wire.values import known_fields
-from opwire_ops.wire.writing import JSON, Piece
+from opwire_ops.wire.writing import JSON, NPY, Piece
 
 _MODEL_VERSION = "1"
 _BINARY = NPY

@@ -67,7 +67,7 @@ def _read_run(saved: SavedGraph, body: Fields) -> Request:
 async def _infer(call: Call) -> None:
     def job(fields: Fields, media: str) -> list[Piece]:
         request = read_infer(fields)
-        specs = jobs.infer(call, request.graph)
+        specs = jobs.infer(call, request.graph, request.into)
         inferred = {"shapes": [x.shape for x in specs], "dtypes": [x.dtype for x in specs]}
         return [ENCODERS[media](inferred if request.names is None else inferred | {"names": request.names})]
 

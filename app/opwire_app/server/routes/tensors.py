@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opwire_app.server.call import Call, route
-from opwire_app.server.media import NPY, acceptable, request_type
+from opwire_app.server.media import acceptable, request_type
 from opwire_ops import dtypes
 from opwire_ops.deadline import A_WAIT
 from opwire_ops.errors import InvalidArgument, within
@@ -22,7 +22,7 @@ from opwire_ops.store.layout import TENSOR
 from opwire_ops.store.upload import BLOCK, Upload
 from opwire_ops.untyped import Untyped
 from opwire_ops.wire.tensors import read_tensor
-from opwire_ops.wire.writing import JSON, MSGPACK, json_tensor, msgpack_head
+from opwire_ops.wire.writing import JSON, MSGPACK, NPY, json_tensor, msgpack_head
 
 
 async def _put(call: Call, name: str) -> None:
@@ -42,7 +42,7 @@ async def _put_tensor(call: Call, name: str, media: str) -> Spec:
             tensor = read_tensor(call.decode(body, media))
             if not isinstance(tensor, np.ndarray | Untyped):
                 raise InvalidArgument("expected a tensor with its data; to copy a stored one, use 'into'")
-        array = tensor.typed(tensor.written or "float64") if isinstance(tensor, Untyped) else tensor
+        array = tensor.as_written() if isinstance(tensor, Untyped) else tensor
         spec = Spec(array.dtype, array.shape)
         call.service.store.put(TENSOR, name, [tensor_file.header(name, spec), dtypes.bytes_in(array)], call.deadline)
         return spec
