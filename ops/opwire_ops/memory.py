@@ -31,6 +31,11 @@ class Lease:
         self._budget = budget
         self.held = 0
 
+    @property
+    def room(self) -> int:
+        """What it could still reserve if it were alone."""
+        return self._budget.limit - self.held
+
     def reserve(self, size: int, purpose: str) -> None:
         budget = self._budget
         if self.held + size > budget.limit:

@@ -12,12 +12,13 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
 from opwire_app.settings import Settings
 from opwire_ops import local, registry
-from opwire_ops.deadline import Deadline, TooHeavy
+from opwire_ops.deadline import GIVE_WAY, Deadline, TooHeavy
 from opwire_ops.errors import DeadlineExceeded, Overloaded
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.jit import NotCompiled, without_compiling
@@ -28,6 +29,7 @@ T = TypeVar("T")
 
 _ON_THE_LOOP = 1 << 18  # about the 0.2 ms that handing a job to a thread costs
 _LIGHT = 1 << 23
+_A_WAITER = 1 << 16  # bytes of a waiting request's connection, tasks and timers, with room to spare
 
 _log = logging.getLogger("opwire")
 
@@ -35,8 +37,17 @@ _log = logging.getLogger("opwire")
 class _Lane:
     def __init__(self, name: str, most_work: float, at_once: int) -> None:
         self.most_work = most_work
-        self.pool = ThreadPoolExecutor(at_once, thread_name_prefix=f"opwire-{name}")
         self.turns = asyncio.Semaphore(at_once)
+        self._pool = ThreadPoolExecutor(at_once, thread_name_prefix=f"opwire-{name}")
+
+    async def run(self, job: Callable[[], T], deadline: Deadline) -> T:
+        loop = asyncio.get_running_loop()
+
+        def work() -> T:
+            GIVE_WAY.set(partial(_wait_for_a_turn_of, loop))
+            return _within(self.most_work, deadline, job)
+
+        return await loop.run_in_executor(self._pool, work)
 
 
 class Scheduler:
@@ -73,7 +84,7 @@ class Scheduler:
             try:
                 if work <= _ON_THE_LOOP and self.ready:  # until then, an op may have SciPy to import
                     return _within(_ON_THE_LOOP, deadline, job)
-                return await self._run_in(self._light if work <= _LIGHT else self._heavy, job, deadline, gone)
+                return await self._run_in(self._light if work <= _LIGHT else self._heavy, job, deadline, lease, gone)
             except TooHeavy as heavier:
                 work = heavier.work
             except NotCompiled:
@@ -81,7 +92,12 @@ class Scheduler:
             lease.release(lease.held - held)
 
     async def _run_in(
-        self, lane: _Lane, job: Callable[[], T], deadline: Deadline, gone: Callable[[], Awaitable[None]] | None
+        self,
+        lane: _Lane,
+        job: Callable[[], T],
+        deadline: Deadline,
+        lease: Lease,
+        gone: Callable[[], Awaitable[None]] | None,
     ) -> T:
         if lane.turns.locked() and self.waiting >= self._max_queue:
             raise Overloaded(f"every thread is busy and {self._max_queue} request(s) wait (max_queue); try again")
@@ -96,18 +112,19 @@ class Scheduler:
 
         watch = gone and asyncio.create_task(drop_when_gone(gone))
         try:
-            await self._wait_for_turn(lane, patience, deadline)
+            await self._wait_for_turn(lane, patience, deadline, lease)
             queued = False
             try:
-                work = partial(_within, lane.most_work, deadline, job)
-                return await asyncio.get_running_loop().run_in_executor(lane.pool, work)
+                return await lane.run(job, deadline)
             finally:
                 lane.turns.release()
         finally:
             if watch:
                 watch.cancel()
 
-    async def _wait_for_turn(self, lane: _Lane, patience: asyncio.Timeout, deadline: Deadline) -> None:
+    async def _wait_for_turn(self, lane: _Lane, patience: asyncio.Timeout, deadline: Deadline, lease: Lease) -> None:
+        room = min(_A_WAITER, lease.room) if lane.turns.locked() else 0
+        lease.reserve(room, "waiting for a turn")
         self.waiting += 1
         try:
             async with patience:
@@ -117,6 +134,17 @@ class Scheduler:
             raise DeadlineExceeded("the request waited past the server's time limit (timeout)") from None
         finally:
             self.waiting -= 1
+            lease.release(room)
+
+
+def _wait_for_a_turn_of(loop: asyncio.AbstractEventLoop) -> None:
+    """The loop lets go of the GIL at every system call, and beside a thread that never does, it gets it back only
+    200 times a second. So such a thread does one block for each turn of the loop, which is at once if that is idle.
+    """
+    turned = threading.Event()
+    with suppress(RuntimeError):  # the loop has closed
+        loop.call_soon_threadsafe(turned.set)
+        turned.wait(1)
 
 
 def _within(most_work: float, deadline: Deadline, job: Callable[[], T]) -> T:

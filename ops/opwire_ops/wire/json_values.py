@@ -1,24 +1,29 @@
 """Reading JSON."""
 
 import codecs
+import math
 import re
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import numpy as np
 from msgspec import Raw
 
+from opwire_ops.deadline import give_way
 from opwire_ops.errors import DtypeMismatch, Malformed, show
 from opwire_ops.untyped import Untyped, from_flat, join, ragged
-from opwire_ops.wire.values import Kind, Scalar, Value, check_nesting, repeated, too_many
+from opwire_ops.wire.values import Allowance, Kind, Scalar, Value, check_nesting, repeated, too_many
 
 _KINDS: dict[int, Kind] = {ord("{"): "an object", ord("["): "a list"}
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
 _NON_FINITE_RUN = re.compile(rb'(?:NaN|Infinity|-Infinity)[^"]*')
 _NEGATIVE_ZERO = re.compile(rb"-0(?<![eE]-0)(?=[],])")  # as Go and jq write that float
-_BLOCK = 1 << 17  # bytes of numbers that are Python objects at one time
+_COMMA = re.compile(b",")
+_BLOCK = 1 << 16  # bytes that are worked on at one time; the copies of one block are too small to count
+_A_MARK = 8  # bytes that finding a shape works in, for each bracket and comma
+_QUOTING = 7  # times its size, that quoting the bare words in a body works in
 
 _decode_raw = msgspec.json.Decoder(Raw).decode
 
@@ -36,11 +41,21 @@ class JsonValue(Value):
     def kind(self) -> Kind:
         return _KINDS.get(self.raw[0], "a single value")
 
+    @classmethod
+    def root(cls, body: memoryview, allowance: Allowance) -> Self:
+        if b"\0" in (start := bytes(body[:4])):
+            raise Malformed("not valid JSON: it must be UTF-8, and looks like UTF-16 or binary data")
+        if start.startswith(codecs.BOM_UTF8):
+            body = body[len(codecs.BOM_UTF8) :]
+        if _may_have_bare_words(body):
+            allowance.lease.reserve(room := _QUOTING * len(body), "JSON with NaN or Infinity")
+            body = memoryview(_quote_non_finite(bytes(body)))
+            allowance.lease.release(room - len(body))
+        return super().root(body, allowance)
+
     @staticmethod
     def _checked(body: memoryview) -> Raw:
-        if b"\0" in bytes(body[:4]):
-            raise Malformed("not valid JSON: it must be UTF-8, and looks like UTF-16 or binary data")
-        return _decode_raw(_quote_non_finite(bytes(body).removeprefix(codecs.BOM_UTF8)))
+        return _decode_raw(body)
 
     def _entries(self, most: int) -> dict[str, Raw]:
         keys: dict[str, None] = {}
@@ -68,13 +83,26 @@ class JsonValue(Value):
         return from_flat([-0.0]).reshape(()) if bytes(self.raw[:3]) == b"-0" else super().numbers()
 
     def _numbers(self) -> Untyped:
-        text = bytes(self.raw)
-        _refuse_strangers(text)
-        text = text.translate(None, b" \t\r\n")
-        shape = _shape_of(text)
-        flat = b"" if 0 in shape else text.translate(None, b"[]")
-        self.allowance.hold_numbers(flat.count(b",") + 1)
-        return join(map(from_flat, _blocks(flat))).reshape(shape)
+        if len(self.raw) <= _BLOCK:
+            shape = _shape_of(blocks := [_compact(self.raw)], blocks[0].translate(None, _NOT_PUNCTUATION))
+            return self._read(blocks, shape)
+        lease, marks, blocks = self.allowance.lease, bytearray(), []
+        lease.reserve(len(self.raw), "a copy of its JSON")
+        for block in _cut_at_commas(self.raw):
+            give_way()
+            blocks.append(_compact(block))
+            lease.reserve(_A_MARK * len(more := blocks[-1].translate(None, _NOT_PUNCTUATION)), "finding its shape")
+            marks += more
+        shape = _shape_of(blocks, bytes(marks))
+        lease.release(_A_MARK * len(marks))
+        del marks
+        numbers = self._read(blocks, shape)
+        lease.release(len(self.raw))
+        return numbers
+
+    def _read(self, blocks: list[bytes], shape: list[int]) -> Untyped:
+        self.allowance.hold_numbers(math.prod(shape))
+        return join(_numbers_in([] if 0 in shape else blocks)).reshape(shape)
 
 
 _ENTRIES = dict[_Key, Raw]
@@ -91,10 +119,16 @@ def _first_items(room: int) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(msgspec.defstruct("Items", fields, array_like=True))
 
 
-def _quote_non_finite(text: bytes) -> bytes | bytearray:
+def _may_have_bare_words(body: memoryview) -> bool:
+    for start in range(0, len(body), _BLOCK):
+        block = bytes(body[start : start + _BLOCK + len("Infinity")])
+        if (b"N" in block and b"NaN" in block) or (b"I" in block and b"Infinity" in block):  # one byte is found faster
+            return True
+    return False
+
+
+def _quote_non_finite(text: bytes) -> bytearray:
     """Python's bare NaN and Infinity as the strings that strict JSON has for them."""
-    if b"NaN" not in text and b"Infinity" not in text:
-        return text
     unescaped = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")  # every quote left opens or closes a string
     result, done, quotes = bytearray(), 0, 0
     for run in _NON_FINITE_RUN.finditer(unescaped):
@@ -103,9 +137,25 @@ def _quote_non_finite(text: bytes) -> bytes | bytearray:
         part = text[start:end]
         if quotes % 2 == 0:
             part = part.replace(b"NaN", b'"NaN"').replace(b"Infinity", b'"Infinity"').replace(b'-"I', b'"-I')
-        result += text[done:start] + part
+        result += text[done:start]
+        result += part
         done = end
-    return result + text[done:]
+    result += text[done:]
+    return result
+
+
+def _cut_at_commas(text: memoryview) -> Iterator[memoryview]:
+    """Blocks that each end with a comma, but for the last."""
+    start = 0
+    while comma := _COMMA.search(text, start + _BLOCK):
+        yield text[start : comma.end()]
+        start = comma.end()
+    yield text[start:]
+
+
+def _compact(block: memoryview) -> bytes:
+    _refuse_strangers(text := bytes(block))
+    return text.translate(None, b" \t\r\n")
 
 
 def _refuse_strangers(text: bytes) -> None:
@@ -119,20 +169,20 @@ def _refuse_strangers(text: bytes) -> None:
             raise DtypeMismatch(f"expected a number, got the string {show(word)}")
 
 
-def _shape_of(text: bytes) -> list[int]:
+def _shape_of(blocks: list[bytes], punctuation: bytes) -> list[int]:
     """The shape of nested lists, which are regular if their punctuation is that of their first items, repeated."""
-    rank = len(head := text[:1024]) - len(head.lstrip(b"["))
+    rank = len(head := blocks[0][:1024]) - len(head.lstrip(b"["))
     check_nesting(rank)
-    punctuation = text.translate(None, _NOT_PUNCTUATION)
     shape: list[int] = []
     expected = b""
     for level in range(1, rank + 1):
         length = punctuation.find(b"]" * level) + level - (rank - level)  # of the first list at this level
         shape.insert(0, max(1, (length - 1) // (len(expected) + 1)))
         expected = b"[" + (expected + b",") * (shape[0] - 1) + expected + b"]"
-    if empty := text.startswith(b"]", rank):  # "[]" and "[7]" have the same punctuation
+    if empty := head.startswith(b"]", rank):  # "[]" and "[7]" have the same punctuation
         shape[-1] = 0
-    if punctuation != expected or (text != expected if empty else b"[]" in text):
+    is_mixed = sum(map(len, blocks)) > len(punctuation) if empty else any(b"[]" in block for block in blocks)
+    if is_mixed or punctuation != expected:
         raise ragged(_shape_of_first_items(punctuation, rank, empty))
     return shape
 
@@ -148,12 +198,13 @@ def _shape_of_first_items(punctuation: bytes, rank: int, empty: bool) -> list[in
     return [*shape[:-1], 0] if empty else shape
 
 
-def _blocks(flat: bytes) -> Iterator[list[Any]]:
-    start = 0
-    while start < len(flat):
-        end = flat.find(b",", start + _BLOCK) % (len(flat) + 1)  # or the end of the text
+def _numbers_in(blocks: list[bytes]) -> Iterator[Untyped]:
+    for position, block in enumerate(blocks):
+        if position:
+            give_way()
+        flat = b"[%b]" % block.translate(None, b"[]").removesuffix(b",")
         try:
-            yield msgspec.json.decode(_NEGATIVE_ZERO.sub(b"-0.0", b"[" + flat[start:end] + b"]"))
+            numbers = msgspec.json.decode(_NEGATIVE_ZERO.sub(b"-0.0", flat))
         except msgspec.DecodeError:
             raise DtypeMismatch("a number is too large for every dtype") from None
-        start = end + 1
+        yield from_flat(numbers)

@@ -9,6 +9,7 @@ import msgpack
 import msgspec
 from msgspec import Raw
 
+from opwire_ops.deadline import give_way
 from opwire_ops.errors import DtypeMismatch, InvalidArgument
 from opwire_ops.untyped import Untyped, flatten, from_flat, join, ragged
 from opwire_ops.wire.values import Kind, Scalar, Value, check_nesting, repeated, too_many
@@ -105,6 +106,8 @@ class MsgpackValue(Value):
         part = shape[level + 1 :]
         step = _BLOCK // _objects_in(part)
         for done in range(0, length, step or 1):
+            if done:
+                give_way()
             if step:
                 items, size = _unpack(self.raw[offset:], min(step, length - done), part, shape)
                 offset += size

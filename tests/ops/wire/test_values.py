@@ -165,3 +165,18 @@ def test_large_arrays_are_written_in_place_and_aligned(odd):
     *before, piece, _ = to_msgpack("outputs", [np.ones(odd, np.int8), array], {"backend": "numpy"})
     assert np.shares_memory(np.asarray(piece), array)
     assert sum(map(len, before)) % 8 == 0
+
+
+def _read_json(text):
+    try:
+        return read_tensor(value_of(JsonValue, text)).values.tobytes()
+    except opwire.OpwireError as error:
+        return str(error)
+
+
+@given(st.recursive(st.integers(0, 30) | st.floats(), lambda inner: st.lists(inner, max_size=3)), st.integers(1, 9))
+def test_where_json_is_cut_into_blocks_changes_nothing(tree, block):
+    whole = _read_json(text := json.dumps(tree).encode())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("opwire_ops.wire.json_values._BLOCK", block)
+        assert _read_json(text) == whole
