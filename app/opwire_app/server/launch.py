@@ -58,6 +58,7 @@ def serve(flags: list[str]) -> None:
             proxy_headers=False,
             server_header=False,
             http=Protocol,
+            loop="opwire_app.server.loop:Loop",
             ws="none",
             timeout_lame_duck=1,
             timeout_graceful_shutdown=math.ceil(3 * settings.timeout),

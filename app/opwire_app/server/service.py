@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
+from opwire_app.server.heap import Heap
 from opwire_app.server.metrics import Metrics
 from opwire_app.server.repeats import Repeats
 from opwire_app.server.scheduler import Scheduler
@@ -38,8 +39,10 @@ class Service:
         self.metrics.set_load(self.scheduler.waiting, self.budget.used)
 
     async def _keep_up(self) -> None:
+        heap = Heap(self.budget.limit)
         while True:
             await asyncio.sleep(_TICK)
             self.report_load()  # for a scrape that another worker answers
             self.repeats.clear()  # they may hold a saved graph that is gone
+            await asyncio.to_thread(heap.tend)
             await asyncio.to_thread(self.store.forget_stale)

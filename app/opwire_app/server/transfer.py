@@ -1,7 +1,8 @@
 """Moving bodies between the socket and memory, without a second copy of either."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -12,12 +13,12 @@ from opwire_ops.wire.writing import Piece
 
 ARRIVED = "opwire.arrived"  # a key of the scope, where the server knows that all of the body has
 
-_PAUSE, _LINGER = 0.5, 10  # seconds
+_PAUSE, _LINGER, _STALL = 0.5, 10, 10  # seconds
 _SLICE = 1 << 22  # bytes given to the socket at a time; an event loop may copy what it cannot send at once
 
 
 class Incoming:
-    """A request's body. Each method waits for at most `timeout` seconds."""
+    """A request's body. Each method waits for at most `timeout` seconds, and less for a body that has stalled."""
 
     def __init__(self, receive: Receive, length: bytes | None, timeout: float) -> None:
         self.length = None if length is None else int(length)
@@ -33,46 +34,46 @@ class Incoming:
                 return memoryview(self._open(await self._receive()))
             return await self.fill(np.empty(self.length, np.uint8).data)
         body = bytearray()
-        try:
-            async with asyncio.timeout(self._timeout):
-                async for chunk in self._chunks():
-                    admit(len(body) + len(chunk))
-                    body += chunk
-        except TimeoutError:
-            raise self._late() from None
+        due = time.monotonic() + self._timeout
+        while not self.ended:
+            chunk = await self._next(due)
+            admit(len(body) + len(chunk))
+            body += chunk
         return memoryview(body)
 
     async def fill(self, buffer: memoryview) -> memoryview:
         """The next part of the body, in `buffer`, which it fills unless it ends."""
-        filled = 0
-        try:
-            async with asyncio.timeout(self._timeout):
-                while True:
-                    part = self._unread[: len(buffer) - filled]
-                    buffer[filled : filled + len(part)] = part
-                    filled, self._unread = filled + len(part), self._unread[len(part) :]
-                    if self._unread or self.ended:
-                        return buffer[:filled]
-                    self._unread = memoryview(self._open(await self._receive()))
-        except TimeoutError:
-            raise self._late() from None
+        filled, due = 0, time.monotonic() + self._timeout
+        while True:
+            part = self._unread[: len(buffer) - filled]
+            buffer[filled : filled + len(part)] = part
+            filled += len(part)
+            self._unread = self._unread[len(part) :] or memoryview(b"")  # an empty view would keep its chunk alive
+            if self._unread or self.ended:
+                return buffer[:filled]
+            self._unread = memoryview(await self._next(due))
 
     async def discard(self) -> None:
         """Let the rest of a refused body pass, unless it pauses or goes on for long."""
-        loop = asyncio.get_running_loop()
-        latest = loop.time() + _LINGER
-        with suppress(TimeoutError, Malformed):
-            async with asyncio.timeout(_PAUSE) as limit:
-                async for _ in self._chunks():
-                    limit.reschedule(min(loop.time() + _PAUSE, latest))
+        latest = time.monotonic() + _LINGER
+        with suppress(DeadlineExceeded, Malformed):
+            while not self.ended:
+                await self._next(min(time.monotonic() + _PAUSE, latest))
 
     async def until_disconnect(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
 
-    async def _chunks(self) -> AsyncIterator[bytes]:
-        while not self.ended:
-            yield self._open(await self._receive())
+    async def _next(self, due: float) -> bytes:
+        """A body holds its room in the budget from the start, so one that has stalled does not get until it is due."""
+        left, stall = due - time.monotonic(), max(_STALL, self._timeout / 6)
+        with suppress(TimeoutError):
+            if left > 0:
+                async with asyncio.timeout(min(left, stall)):
+                    return self._open(await self._receive())
+        if stall < left:
+            raise DeadlineExceeded(f"the body stalled: no more of it arrived for {stall:g} s")
+        raise DeadlineExceeded(f"the body did not arrive within {self._timeout} s (timeout)")
 
     def _open(self, message: Message) -> bytes:
         if message["type"] != "http.request":
@@ -80,9 +81,6 @@ class Incoming:
         self.ended = not message.get("more_body")
         body: bytes = message.get("body", b"")
         return body
-
-    def _late(self) -> DeadlineExceeded:
-        return DeadlineExceeded(f"the body did not arrive within {self._timeout} s (timeout)")
 
 
 async def send_pieces(send: Send, pieces: list[Piece], timeout: float, *, more: bool = False) -> bool:
