@@ -11,6 +11,12 @@ from opwire_ops.spec import Spec, concrete
 
 LONGEST_HEADER = 10_012  # NumPy's own limit, and the 12 bytes before it
 
+_READERS = {
+    (1, 0): np.lib.format.read_array_header_1_0,
+    (2, 0): np.lib.format.read_array_header_2_0,
+    (3, 0): np.lib.format.read_array_header_2_0,  # it differs only in how the names of record fields are encoded
+}
+
 
 class Layout(NamedTuple):
     spec: Spec
@@ -32,10 +38,7 @@ def read_layout(start: bytes | memoryview) -> Layout:
     """From a file's first bytes. Only plain numbers get through, so nothing is ever unpickled."""
     file = io.BytesIO(start[:LONGEST_HEADER])
     try:
-        major, _ = np.lib.format.read_magic(file)
-        # Version 3 differs from 2 only in how the names of record fields are encoded.
-        read = {1: np.lib.format.read_array_header_1_0} | dict.fromkeys((2, 3), np.lib.format.read_array_header_2_0)
-        shape, fortran_order, dtype = read[major](file)
+        shape, fortran_order, dtype = _READERS[np.lib.format.read_magic(file)](file)
     except Exception:  # NumPy lets through whatever Python's tokenizer and parser raise
         raise Malformed("the body is not an .npy file, or its header is cut short") from None
     if dtype.hasobject:
