@@ -126,7 +126,8 @@ def npy_file(data: bytes) -> None:
             upload.publish(Deadline())
         finally:
             upload.close()
-        stored, loaded = store.tables.get("table", Deadline()).array, np.load(io.BytesIO(data))
+        as_read = data.replace(b"NUMPY\3", b"NUMPY\2", 1) if data[6] == 3 else data  # 2 forgives more in a header
+        stored, loaded = store.tables.get("table", Deadline()).array, np.load(io.BytesIO(as_read))
         np.testing.assert_array_equal(stored, loaded.view(np.uint8) > 0 if loaded.dtype == bool else loaded)
 
 
