@@ -4,33 +4,20 @@ Run from the repository's root: python -m benchmarks.service
 """
 
 import json
-import statistics
 import tempfile
 import time
 import tracemalloc
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 import opwire
+from benchmarks.timing import median_milliseconds
 from benchmarks.workloads import POOLING, Variant
 from tests.app.test_graph_route import chain
 from tests.support.servers import Server
 
 MIB = 2**20
-
-
-def medians(rounds: int, *calls: Callable[[], object]) -> list[float]:
-    """The median seconds of each call. They take turns, and each is timed on its second go."""
-    samples: list[list[float]] = [[] for _ in calls]
-    for _ in range(rounds):
-        for call, times in zip(calls, samples, strict=True):
-            call()
-            start = time.perf_counter()
-            call()
-            times.append(time.perf_counter() - start)
-            time.sleep(0.02)
-    return list(map(statistics.median, samples))
 
 
 def start_up() -> None:
@@ -42,8 +29,8 @@ def start_up() -> None:
 
 
 def long_graph(server: Server) -> None:
-    bodies = [json.dumps(chain(length)) for length in (1000, 10_000)]
-    short, long = medians(5, *(lambda body=body: server.ask("/graph", body) for body in bodies))
+    calls = {f"{length}": partial(server.ask, "/graph", json.dumps(chain(length))) for length in (1000, 10_000)}
+    short, long = (time / 1000 for time in median_milliseconds(calls, 5).values())
     print(f"| a chain and two gradients: 1,000 nodes; 10,000 | {short:.2f} s; {long:.2f} s, {long / short:.1f}x |")
 
 

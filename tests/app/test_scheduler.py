@@ -1,6 +1,7 @@
 import asyncio
 import math
 import threading
+import time
 
 import httpx
 import pytest
@@ -106,3 +107,26 @@ def test_a_fault_of_ours_is_a_500_with_a_request_id_and_no_detail(monkeypatch, c
     assert response.json()["error"].split()[-1] == response.headers["x-request-id"]
     assert response.headers["x-request-id"] in caplog.text
     assert "secret" in caplog.text
+
+
+def test_tiny_jobs_take_turns_with_the_loop_and_their_queue_is_bounded(thread_count):
+    scheduler, turns, ran_in = Scheduler(Settings(max_queue=5)), 0, []
+    scheduler.ready = True
+
+    def job():
+        time.sleep(0.01)
+        ran_in.append(turns)
+        if len(ran_in) == 3:
+            raise opwire.NotFound("its own failure")
+
+    async def scenario():
+        nonlocal turns
+        jobs = (scheduler.run(job, 0, Deadline(), Lease(Budget(0)), None) for _ in range(10))
+        running = asyncio.gather(*jobs, return_exceptions=True)
+        while not running.done():
+            await asyncio.sleep(0)
+            turns += 1
+        return [getattr(outcome, "code", "ok") for outcome in running.result()]
+
+    assert asyncio.run(scenario()) == ["ok", "ok", "not_found", "ok", "ok", "ok", "ok", *["overloaded"] * 3]
+    assert len(set(ran_in)) == 7

@@ -32,6 +32,11 @@ _SMALL_REPLY = 1 << 14
 _is_request_id = re.compile(rb"[\w.:/+=@-]{1,128}").fullmatch
 
 
+def work_of(body_size: int) -> int:
+    """The least that a job with such a body does."""
+    return 2 * body_size
+
+
 class Call:
     deadline: Deadline  # of the job that it runs
 
@@ -61,6 +66,8 @@ class Call:
         for setting in ("max_request_bytes", "max_json_bytes") if media == JSON else ("max_request_bytes",):
             if size > (limit := getattr(self.service.settings, setting)):
                 raise TooLarge(f"the body is over the limit of {limit} bytes ({setting})")
+        if not self.lease.held:  # before any of it is read, when refusing is cheapest
+            self.service.scheduler.admit(work_of(size))
         self.lease.reserve(size - self.lease.held, "the body")
 
     def decode(self, body: memoryview, media: str) -> Value:

@@ -42,7 +42,7 @@ class Gateway:
             del scope[CALL]
         seconds = time.perf_counter() - start
         self._service.metrics.count(call.label, code, seconds)
-        if call.traced or self._service.settings.access_log or (code != "ok" and call.label != "health"):
+        if call.traced or self._service.settings.access_log or code not in ("ok", "overloaded"):
             _log.info("%s %s %s: %s in %.1f ms", call.id, scope["method"], show(scope["path"]), code, 1000 * seconds)
 
     async def _refuse(self, call: Call, cause: Exception) -> str:

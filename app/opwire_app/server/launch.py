@@ -69,6 +69,7 @@ def serve(flags: list[str]) -> None:
 def worker_app() -> ASGIApp:
     # Imports, compiles and long graphs make many objects and little garbage, so collect less often than Python would.
     gc.set_threshold(50_000)
+    sys.setswitchinterval(0.001)  # the event loop waits this long for the GIL, after each of its system calls
     threading.Thread(target=_stop_with_launcher, name="opwire-orphan", daemon=True).start()
     from opwire_app.server.app import create_app
 

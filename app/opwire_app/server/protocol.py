@@ -83,7 +83,7 @@ class Protocol(HttpToolsProtocol):
             cast(Scope, self.scope)[ARRIVED] = True
 
     def on_response_complete(self) -> None:
-        if len(self.tasks) == 1:  # there is no other request to wait for
+        if len(self.tasks) == 1 or self.cycle.scope["method"] != "POST":  # it is alone, or may be a probe
             self._corked.flush()
         super().on_response_complete()
 

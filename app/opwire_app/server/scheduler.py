@@ -16,6 +16,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from opwire_app.server.pacing import Pacer
 from opwire_app.settings import Settings
 from opwire_ops import local, registry
 from opwire_ops.deadline import GIVE_WAY, Deadline, TooHeavy
@@ -53,11 +54,28 @@ class _Lane:
 class Scheduler:
     def __init__(self, settings: Settings) -> None:
         self.ready = False
-        self.waiting = 0
+        self._for_threads = 0
+        self._pacer = Pacer()
         threads.use(settings.kernel_threads)
         at_once = settings.kernel_threads + 2  # so that a compile, a lock or a disk leaves no core idle
         self._light, self._heavy = _Lane("light", _LIGHT, at_once), _Lane("heavy", math.inf, at_once)
         self._max_queue = settings.max_queue
+
+    @property
+    def waiting(self) -> int:
+        return self._for_threads + len(self._pacer.queue)
+
+    def admit(self, work: float) -> None:
+        """Refuse a job of at least this much work if a queue that it needs is full. Every job needs the event loop."""
+        no_thread = work > _ON_THE_LOOP and self._for_threads >= self._max_queue and self._lane_for(work).turns.locked()
+        if no_thread or len(self._pacer.queue) > self._max_queue:
+            raise self._full()
+
+    def _full(self) -> Overloaded:
+        return Overloaded(f"the server is busy and {self._max_queue} request(s) wait (max_queue); try again")
+
+    def _lane_for(self, work: float) -> _Lane:
+        return self._light if work <= _LIGHT else self._heavy
 
     def start_warming(self) -> None:
         threading.Thread(target=self._warm, name="opwire-warm", daemon=True).start()
@@ -83,8 +101,11 @@ class Scheduler:
         while True:
             try:
                 if work <= _ON_THE_LOOP and self.ready:  # until then, an op may have SciPy to import
-                    return _within(_ON_THE_LOOP, deadline, job)
-                return await self._run_in(self._light if work <= _LIGHT else self._heavy, job, deadline, lease, gone)
+                    if self._pacer.has_time():
+                        return _within(_ON_THE_LOOP, deadline, job)
+                    self.admit(work)
+                    return await self._pacer.later(partial(_within, _ON_THE_LOOP, deadline, job))
+                return await self._run_in(self._lane_for(work), job, deadline, lease, gone)
             except TooHeavy as heavier:
                 work = heavier.work
             except NotCompiled:
@@ -99,8 +120,8 @@ class Scheduler:
         lease: Lease,
         gone: Callable[[], Awaitable[None]] | None,
     ) -> T:
-        if lane.turns.locked() and self.waiting >= self._max_queue:
-            raise Overloaded(f"every thread is busy and {self._max_queue} request(s) wait (max_queue); try again")
+        if lane.turns.locked() and self._for_threads >= self._max_queue:
+            raise self._full()
         patience = asyncio.timeout(deadline.at - time.monotonic())
         queued = True
 
@@ -125,7 +146,7 @@ class Scheduler:
     async def _wait_for_turn(self, lane: _Lane, patience: asyncio.Timeout, deadline: Deadline, lease: Lease) -> None:
         room = min(_A_WAITER, lease.room) if lane.turns.locked() else 0
         lease.reserve(room, "waiting for a turn")
-        self.waiting += 1
+        self._for_threads += 1
         try:
             async with patience:
                 await lane.turns.acquire()
@@ -133,7 +154,7 @@ class Scheduler:
             deadline.check()
             raise DeadlineExceeded("the request waited past the server's time limit (timeout)") from None
         finally:
-            self.waiting -= 1
+            self._for_threads -= 1
             lease.release(room)
 
 

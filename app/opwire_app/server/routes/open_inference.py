@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 from opwire_app import VERSION
 from opwire_app.server import jobs
-from opwire_app.server.call import Call, route
+from opwire_app.server.call import Call, route, work_of
 from opwire_app.server.media import request_type
 from opwire_app.server.routes.status import require_ready
 from opwire_ops import registry
@@ -41,7 +41,7 @@ async def _infer(call: Call, name: str, version: str = _MODEL_VERSION) -> None:
         fields = {"model_name": name, "model_version": version, "id": call.id if query.id is None else query.id}
         return jobs.compute(call, request, partial(_encode, call, fields, choose_outputs(request, query)))
 
-    pieces = await call.run(job, 2 * (len(text) + len(tail)))
+    pieces = await call.run(job, work_of(len(text) + len(tail)))
     if len(pieces) == 1:
         await call.reply(pieces, JSON)
     else:
@@ -120,7 +120,7 @@ async def _index(call: Call) -> None:
             graphs = [graph for graph in graphs if "error" not in graph]
         return [_index_entry(op.op_name) for op in registry.all_ops()] + [_index_entry(**graph) for graph in graphs]
 
-    await call.reply_with(await call.run(job, A_WAIT + 2 * len(text)))
+    await call.reply_with(await call.run(job, A_WAIT + work_of(len(text))))
 
 
 def _index_entry(name: str, error: str | None = None) -> dict[str, str]:

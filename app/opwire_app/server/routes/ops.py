@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from opwire_app.server import jobs
-from opwire_app.server.call import Call, route
+from opwire_app.server.call import Call, route, work_of
 from opwire_app.server.media import ENCODERS, reply_type, request_type
 from opwire_app.server.repeats import Repeats
 from opwire_ops import registry
@@ -24,7 +24,7 @@ async def _receive(call: Call) -> tuple[memoryview, str, str]:
 async def answer(call: Call, job: Callable[[Fields, str], list[Piece]]) -> None:
     """Reply with what `job` makes of the body's fields and the reply's media type."""
     body, media, wanted = await _receive(call)
-    await call.reply(await call.run(lambda: job(call.fields(body, media), wanted), 2 * len(body)), wanted)
+    await call.reply(await call.run(lambda: job(call.fields(body, media), wanted), work_of(len(body))), wanted)
 
 
 async def run(call: Call, read: Callable[..., Request], subject: Callable[[], object] | None = None) -> None:
@@ -37,7 +37,7 @@ async def run(call: Call, read: Callable[..., Request], subject: Callable[[], ob
         job, data = repeats.get((read, media, *about), body, lambda: read(*about, call.fields(body, media)), jobs.Job)
         return job.run(call, partial(_encode, wanted, call.lease), data)
 
-    await call.reply(await call.run(work, 2 * len(body)), wanted)
+    await call.reply(await call.run(work, work_of(len(body))), wanted)
 
 
 def _encode(media: str, lease: Lease, result: jobs.Result) -> list[Piece]:
