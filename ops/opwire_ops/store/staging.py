@@ -14,6 +14,10 @@ from opwire_ops.store.disk import file_size, flush, is_held, reporting_a_full_di
 from opwire_ops.store.journal import locked_journal
 from opwire_ops.store.layout import STAGING
 
+# Linux caches a file in units as large as the writes that made it, and a later write of one row costs as much as its
+# unit. benchmarks/store.py sets this.
+_PIECE = 1 << 16
+
 
 class Staged:
     """The next contents of `file`."""
@@ -31,7 +35,8 @@ class Staged:
 
     def write(self, data: bytes | memoryview) -> None:
         with reporting_a_full_disk():
-            write_at(self._descriptor, data, self._written)
+            for start in range(0, len(data), _PIECE):
+                write_at(self._descriptor, data[start : start + _PIECE], self._written + start)
         self._written += len(data)
 
     def finish(self) -> Replace:
