@@ -59,7 +59,7 @@ class Settings(BaseSettings):
     max_store_bytes: Size = ByteSize(64 * 2**30)
     """The files of all stored tensors and saved graphs."""
     max_queue: NonNegativeInt = 1024
-    """Requests that may wait for a thread, in each worker."""
+    """Requests that may wait in each queue of each worker."""
     timeout: Annotated[float, Field(gt=0, le=10**9)] = 60.0
     """Seconds for each of: receiving a body, running it (the wait included), and sending its reply."""
     access_log: bool = False

@@ -21,7 +21,7 @@ from opwire_ops.machine import allow_many_open_files
 from opwire_ops.memory import Budget, Lease
 from opwire_ops.wire.json_values import JsonValue
 from opwire_ops.wire.values import Allowance
-from tests.support.servers import Server
+from tests.support.servers import Server, eventually
 
 
 def test_a_burst_gets_right_answers_or_proper_refusals_and_leaves_nothing_reserved():
@@ -29,16 +29,20 @@ def test_a_burst_gets_right_answers_or_proper_refusals_and_leaves_nothing_reserv
     kinds = mix(largest=2 * MIB)
     with Server("--max-memory-bytes", "8MiB", "--max-queue", "4", "--timeout", "4") as server:
         clients = Clients(server, kinds, seed=0, reuse=False)
-        asyncio.run(clients.offer(requests=800, rate=10**6))
+
+        async def burst():
+            stalled = asyncio.create_task(clients.request(kinds[0], "stalls"))  # first, so that it is let in
+            await asyncio.to_thread(eventually, lambda: not is_idle())
+            await asyncio.gather(stalled, clients.offer(requests=800, rate=10**6))
+
+        def is_idle():
+            return "\nopwire_reserved_memory_bytes 0.0\n" in server.http.get("/metrics").text
+
+        asyncio.run(burst())
         clients.finish()
         assert not clients.wrong
         assert {RIGHT, "503 overloaded", "504 deadline_exceeded"} <= {outcome for _, _, outcome in clients.outcomes}
-        for _ in range(1200):
-            if "\nopwire_reserved_memory_bytes 0.0\n" in server.http.get("/metrics").text:
-                break
-            time.sleep(0.05)
-        else:
-            pytest.fail("memory is still reserved")
+        eventually(is_idle)
         assert "Traceback" not in server.log
 
 

@@ -217,4 +217,5 @@ def test_a_failure_at_each_step_is_an_error_only_if_nothing_changed(store, commi
             assert contents(Store(store.root, read_only=True)) == OLD
         assert contents(store) == expected, calls
         assert contents(Store(store.root)) == expected, calls
-    assert outcomes == {False, True}
+    always_fits = commit is COMMITS["delete"][0] and error is FULL and not lasting  # after a checkpoint
+    assert outcomes == ({True} if always_fits else {False, True})
