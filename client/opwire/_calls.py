@@ -8,21 +8,13 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from opwire import _replies
 from opwire._bodies import Body, msgpack_body, tensor_body
-from opwire._graphs import (
-    Options,
-    with_stored_feeds,
-    write_feeds,
-    write_graph,
-    write_lone_op,
-    write_saved_graph,
-    write_specs,
-)
+from opwire._graphs import Options, write_feeds, write_graph, write_lone_op, write_saved_graph, write_specs
 from opwire._replies import Entry
 from opwire_ops import deferred
 from opwire_ops.dtypes import Array
 from opwire_ops.errors import InvalidArgument, show, within
+from opwire_ops.feeds import Feeds, check_feed, stored_feeds
 from opwire_ops.graph import Graph
-from opwire_ops.inference import Feeds
 from opwire_ops.names import check_stored_name
 from opwire_ops.op import Op
 from opwire_ops.planning import check_backend
@@ -66,16 +58,16 @@ def run(ops: Wanted, feeds: Feeds | None, out: Any, into: Into, backend: str) ->
     if isinstance(into, Mapping):
         raise InvalidArgument("into is a name, or a list with a name or None for each output; got a mapping")
     options = _options(into, backend)
-    writes = Writes.YES if _stores(into) else Writes.NO
+    writes = Writes.YES if _stores(options) else Writes.NO
     if isinstance(ops, Op) and feeds is None and (pieces := write_lone_op(ops, options)):
         return Call("POST", "/exec", _reader(ops, ops._output_count, out, options), msgpack_body(pieces), writes)
-    graph = with_stored_feeds(graph_of(ops), feeds)
+    graph = graph_of(ops)
     read = _reader(ops, len(graph.outputs), out, options)
 
     def send(graph: Graph) -> Call[Any]:
         return Call("POST", "/graph", read, msgpack_body(write_graph(graph, feeds, options)), writes)
 
-    return _resolved(graph, send) if graph.outputs else _NOTHING
+    return _resolved(graph, feeds, send) if graph.outputs else _NOTHING
 
 
 def _reader(ops: Wanted, count: int, out: Any, options: Options) -> Callable[[memoryview], Any]:
@@ -89,22 +81,26 @@ def _reader(ops: Wanted, count: int, out: Any, options: Options) -> Callable[[me
 
 
 def infer(ops: Wanted, feeds: Feeds | None) -> Call[list[Spec]]:
-    graph = with_stored_feeds(graph_of(ops), feeds)
-    return _resolved(graph, lambda graph: _infer(graph, feeds, _replies.specs)) if graph.outputs else _NOTHING
+    graph = graph_of(ops)
+    return _resolved(graph, feeds, lambda graph: _infer(graph, feeds, _replies.specs)) if graph.outputs else _NOTHING
 
 
 def _infer(graph: Graph, feeds: Feeds | None, read: Callable[[memoryview], T | Call[T]]) -> Call[T]:
     return Call("POST", "/infer", read, msgpack_body(write_specs(graph, feeds)))
 
 
-def _resolved(graph: Graph, then: Callable[[Graph], Call[T]]) -> Call[T]:
-    """`then(graph)`, after asking for the specs of any stored tensors that its gradients are waiting for."""
-    if not (tensors := deferred.unresolved(graph)):
+def _resolved(graph: Graph, feeds: Feeds | None, then: Callable[[Graph], Call[T]]) -> Call[T]:
+    """`then(graph)`, after asking for the specs of any stored tensors that are fed, or that gradients wait for."""
+    pending, fed = deferred.unresolved(graph), stored_feeds(graph, feeds)
+    if not (pending or fed):
         return then(graph)
+    tensors = [*pending, *fed.values()]
 
     def read(body: memoryview) -> Call[T]:
-        specs = _replies.specs(body)
-        return then(deferred.resolve(graph, {x.name: spec for x, spec in zip(tensors, specs, strict=True)}))
+        specs = {tensor.name: spec for tensor, spec in zip(tensors, _replies.specs(body), strict=True)}
+        for placeholder, feed in fed.items():  # on the wire it is only a ref, which the server cannot check
+            check_feed(placeholder, specs[feed.name])
+        return then(deferred.resolve(graph, specs) if pending else graph)
 
     return _infer(Graph(tensors), None, read)
 
@@ -153,15 +149,16 @@ def put_graph(name: str, outputs: Mapping[str, Tensor], into: NamedInto) -> Call
         body = msgpack_body(write_saved_graph(dict(zip(outputs, graph.outputs, strict=True)), options))
         return Call("PUT", path, _replies.entry, body, Writes.YES)
 
-    return _resolved(Graph(list(outputs.values())), send)
+    return _resolved(Graph(list(outputs.values())), None, send)
 
 
 def run_graph(name: str, feeds: Feeds | None, into: NamedInto, backend: str) -> Call[dict[str, Any]]:
     def read(body: memoryview) -> dict[str, Any]:
         return dict(zip(*_replies.outputs(body), strict=True))
 
-    body = msgpack_body(write_feeds(feeds, _options(into, backend)))
-    return Call("POST", f"{_graph_path(name)}/run", read, body, Writes.YES if _stores(into) else Writes.MAYBE)
+    options = _options(into, backend)
+    writes = Writes.YES if _stores(options) else Writes.MAYBE
+    return Call("POST", f"{_graph_path(name)}/run", read, msgpack_body(write_feeds(feeds, options)), writes)
 
 
 def get_graph(name: str) -> Call[Entry]:
@@ -186,9 +183,9 @@ def _options(into: NamedInto, backend: str) -> Options:
     return options
 
 
-def _stores(into: NamedInto) -> bool:
-    names = into.values() if isinstance(into, Mapping) else into if isinstance(into, list | tuple) else [into]
-    return any(names)
+def _stores(options: Options) -> bool:
+    names = options.get("into") or ()
+    return any(names.values() if isinstance(names, dict) else names)
 
 
 def _target(name: Any) -> str | None:

@@ -17,7 +17,7 @@ from opwire._pool import Pool
 from opwire._transports import AsyncTransport, Transport
 from opwire_ops.dtypes import Array
 from opwire_ops.errors import OpwireError
-from opwire_ops.inference import Feeds
+from opwire_ops.feeds import Feeds
 from opwire_ops.planning import Backend, check_backend
 from opwire_ops.results import Wanted
 from opwire_ops.spec import Spec

@@ -9,9 +9,9 @@ import numpy as np
 from opwire_ops.calculus import identity
 from opwire_ops.dtypes import Array
 from opwire_ops.errors import InvalidArgument, OpwireError, show
+from opwire_ops.feeds import Bound, Feeds, bind, by_name, placeholder_label, require_feeds
 from opwire_ops.gradients import PendingGradients
-from opwire_ops.graph import Graph, substitute
-from opwire_ops.inference import Feeds, bind, require_feeds
+from opwire_ops.graph import Graph
 from opwire_ops.limits import MAX_RANK
 from opwire_ops.op import Op
 from opwire_ops.spec import Known, Spec, parse_shape
@@ -36,13 +36,6 @@ def write_lone_op(op: Op, options: Options) -> list[Piece] | None:
         except OpwireError as error:
             raise error.at(f"{op.op_name}: {operand.label}") from None
     return to_msgpack("inputs", inputs, {"op": _describe(op), **options})
-
-
-def with_stored_feeds(graph: Graph, feeds: Feeds | None) -> Graph:
-    """The graph, with each placeholder that is fed a stored tensor replaced by that."""
-    fed = {(getattr(key, "name", key), 0): x for key, x in feeds.items()} if isinstance(feeds, Mapping) else {}
-    stored = {key: x for key in graph.leaves if isinstance(x := fed.get(key), Stored)}
-    return substitute(graph, stored) if stored else graph
 
 
 def write_graph(graph: Graph, feeds: Feeds | None, options: Options) -> list[Piece]:
@@ -83,15 +76,13 @@ def _can_take(tensor: TensorLike, name: str) -> bool:
 
 
 def write_feeds(feeds: Feeds | None, options: Options) -> list[Piece]:
-    if not isinstance(feeds, Mapping | None):
-        raise InvalidArgument(f"feeds must map placeholders' names to data, got {show(feeds)}")
     inputs: dict[str, Payload] = {}
-    for key, data in (feeds or {}).items():
-        name = key.name if isinstance(key, Placeholder) else check_name(key)
+    for name, data in by_name(feeds).items():
+        check_name(name)
         try:
             inputs[name] = _read_leaf(data)
         except OpwireError as error:
-            raise error.at(f"placeholder {show(name)}") from None
+            raise error.at(placeholder_label(name)) from None
     return to_msgpack("inputs", inputs, options)
 
 
@@ -107,9 +98,9 @@ def _describe(op: Op) -> dict[str, Any]:
 
 
 class _Writer:
-    def __init__(
-        self, graph: Graph, names: Mapping[Key, str], bound: Mapping[Key, Spec], with_values: Container[Key]
-    ) -> None:
+    """A graph's body. An array that is not among `with_values` goes as its spec alone."""
+
+    def __init__(self, graph: Graph, names: Mapping[Key, str], bound: Bound, with_values: Container[Key]) -> None:
         self._graph, self._names, self._bound, self._with_values = graph, names, bound, with_values
         self._taken = set(names.values())
         self._inputs: dict[str, Payload] = {}
@@ -147,8 +138,9 @@ class _Writer:
         return name
 
     def _payload(self, key: Key, leaf: TensorLike) -> Payload:
-        fed = self._bound.get(key)
-        data = fed.values if isinstance(fed, Known) else fed or _read_leaf(leaf)
+        data = self._bound[key] if key in self._bound else _read_leaf(leaf)
+        if isinstance(data, Known):
+            data = data.values
         if isinstance(data, np.ndarray) and key not in self._with_values:
             return Spec(data.dtype, data.shape)
         return data

@@ -1,20 +1,18 @@
 """The dtype and shape of every value in a graph, found without computing any."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
 
 import numpy as np
 
 from opwire_ops import dtypes
-from opwire_ops.errors import DtypeMismatch, IndexOutOfRange, InvalidArgument, OpwireError, show, within
+from opwire_ops.errors import DtypeMismatch, IndexOutOfRange, InvalidArgument, OpwireError, within
+from opwire_ops.feeds import Feeds, bind
 from opwire_ops.fields import Input
 from opwire_ops.graph import Graph, output_keys
 from opwire_ops.op import Op, Operand
-from opwire_ops.spec import Known, Spec, agree
-from opwire_ops.tensors import Key, Placeholder, Stored, TensorLike, key_of, read_data
+from opwire_ops.spec import Known, Spec
+from opwire_ops.tensors import Key, Stored, TensorLike, key_of, read_data
 from opwire_ops.untyped import Untyped, widest
-
-Feeds: TypeAlias = Mapping[str, Any] | Mapping[Placeholder, Any]
 
 
 def infer(outputs: Sequence[TensorLike]) -> list[Spec]:
@@ -25,14 +23,14 @@ def infer(outputs: Sequence[TensorLike]) -> list[Spec]:
 class Inference:
     """A graph's specs. Those of its data are `Known`, and hold the data as each op takes it.
 
-    `given` has specs to take for some leaves, in place of their own.
+    `given` has specs to take for some leaves, in place of their own. It must have each stored feed's.
     """
 
     def __init__(self, graph: Graph, feeds: Feeds | None = None, given: Mapping[Key, Spec] | None = None) -> None:
         self.graph = graph
         given, bound = given or {}, bind(graph, feeds)
-        self.placeholders = {key: spec for key, spec in bound.items() if key not in given}
-        self._specs: dict[Key, Spec | Untyped] = {**bound, **given}
+        self.placeholders = {key: feed for key, feed in bound.items() if isinstance(feed, Spec) and key not in given}
+        self._specs: dict[Key, Spec | Untyped] = {**self.placeholders, **given}
         for leaf in graph.stored.values():
             if key_of(leaf) not in given:
                 self._specs[key_of(leaf)] = _last_seen(leaf)
@@ -69,37 +67,9 @@ class Inference:
         return [_typed(operand, spec, shared if operand.role.shared else None) for operand, spec in found]
 
 
-def bind(graph: Graph, feeds: Feeds | None) -> dict[Key, Spec]:
-    """Each placeholder's feed, checked against it, or its bare spec if it has none."""
-    if feeds is not None and not isinstance(feeds, Mapping):
-        raise InvalidArgument(f"feeds must map placeholders' names to data, got {show(feeds)}")
-    fed = {key.name if isinstance(key, Placeholder) else key: data for key, data in (feeds or {}).items()}
-    return {
-        key: _feed(leaf, fed[leaf.name]) if leaf.name in fed else Spec(leaf.dtype, leaf.shape)
-        for key, leaf in graph.leaves.items()
-        if isinstance(leaf, Placeholder)
-    }
-
-
-def require_feeds(graph: Graph, bound: Mapping[Key, Spec]) -> None:
-    for key, spec in bound.items():
-        if not isinstance(spec, Known):
-            raise InvalidArgument(f"{graph.leaves[key]!r} has no data: give it some in feeds")
-
-
 def _last_seen(stored: Stored) -> Spec:
     if (spec := stored.spec) is None:
         raise InvalidArgument(f"only its server knows the dtype and shape of {stored!r}: use client.infer")
-    return spec
-
-
-def _feed(placeholder: Placeholder, value: Any) -> Known:
-    with within(f"placeholder {show(placeholder.name)}"):
-        data = read_data(value)
-        spec = Known(data.typed(placeholder.dtype) if isinstance(data, Untyped) else data)
-        if spec.dtype != placeholder.dtype:
-            raise DtypeMismatch(f"its feed is {spec.dtype}, expected {placeholder.dtype}")
-        agree("its feed", spec.shape, placeholder.shape, "as declared")
     return spec
 
 

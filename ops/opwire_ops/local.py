@@ -5,7 +5,7 @@ from typing import Any
 
 from opwire_ops.dtypes import Array
 from opwire_ops.execution import execute
-from opwire_ops.inference import Feeds
+from opwire_ops.feeds import Feeds
 from opwire_ops.memory import Budget, Lease, default_limit
 from opwire_ops.planning import Backend, Plan
 from opwire_ops.results import Wanted, deliver, destinations, graph_of

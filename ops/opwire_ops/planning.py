@@ -12,15 +12,20 @@ from opwire_ops.catalog.gather import RowGather
 from opwire_ops.catalog.scatter import TableScatter
 from opwire_ops.catalog.segment import SegmentReduction
 from opwire_ops.errors import InvalidArgument, missing_extra, show
+from opwire_ops.feeds import Feeds, check_feed, require_feeds, stored_feeds
 from opwire_ops.graph import Graph, output_keys
-from opwire_ops.inference import Feeds, Inference, require_feeds
+from opwire_ops.inference import Inference
 from opwire_ops.op import Op, Operand
 from opwire_ops.spec import Spec, bytes_of
-from opwire_ops.tensors import Key, key_of
+from opwire_ops.tensors import Key, Stored, key_of
 
 Backend: TypeAlias = Literal["auto", "numpy", "numba"]
 
-_SLOWEST_ON_NUMPY, _SENDING = 32, 16  # the work of one element
+# The work of one element.
+_SLOWEST_ON_NUMPY = 32
+_SENDING = 16
+
+_ROW_NUMBER_BYTES = 8
 
 
 @dataclass
@@ -36,9 +41,10 @@ class Step:
 
 
 class Plan:
-    """It can be run any number of times. The data of its `late` leaves, which include the stored tensors, comes with
-    each run. `into` has a name, or None, to store each output under, and `stored` the name of each leaf that is read
-    from the store.
+    """It can be run any number of times.
+
+    `late` has the specs of the leaves whose data comes with each run, which include the stored tensors.
+    `into` has a name, or None, to store each output under. `stored` names the tensor that each stored leaf reads.
     """
 
     def __init__(
@@ -51,9 +57,10 @@ class Plan:
         stored: Mapping[Key, str] | None = None,
     ) -> None:
         self.graph, self._late = graph, late or {}
-        for name, leaf in graph.stored.items():
-            if key_of(leaf) not in self._late:
-                raise InvalidArgument(f"Stored({name!r}) is on a server: run this with a Client")
+        for leaf in graph.stored.values():
+            self._stored_spec(key_of(leaf), leaf)
+        for placeholder, feed in stored_feeds(graph, feeds).items():
+            check_feed(placeholder, self._stored_spec(key_of(placeholder), feed))
         self.into = into or [None] * len(graph.outputs)
         self.inference = Inference(graph, feeds, late)
         require_feeds(graph, self.inference.placeholders)
@@ -82,6 +89,11 @@ class Plan:
             total += _elements([*read, *written]) * (1 if step.on_numba else _SLOWEST_ON_NUMPY)
         sent = [spec for spec, name in zip(self.inference.outputs, self.into, strict=True) if name is None]
         return total + _SENDING * _elements(sent)
+
+    def _stored_spec(self, key: Key, tensor: Stored) -> Spec:
+        if key not in self._late:
+            raise InvalidArgument(f"Stored({tensor.name!r}) is on a server: run this with a Client")
+        return self._late[key]
 
     def _needed_steps(self, numba: bool) -> list[Step]:
         """Back from the outputs. A node is left out if others need only a shape that inference has found."""
@@ -149,7 +161,8 @@ def _pays_to_fuse(gather: Step, rows: Spec, segment_ids: Spec) -> bool:
     """Whether each gathered row has one segment id, and is larger than the row number that would stand for it."""
     assert isinstance(gather.node, RowGather)
     row = Spec(rows.dtype, rows.shape[len(segment_ids.shape) :])
-    return gather.node._row_rank(*gather.specs) == len(row.shape) and bytes_of(row) not in range(9)
+    size = bytes_of(row)
+    return gather.node._row_rank(*gather.specs) == len(row.shape) and (size is None or size > _ROW_NUMBER_BYTES)
 
 
 def check_backend(backend: object) -> str:

@@ -2,6 +2,7 @@
 
 import tracemalloc
 import uuid
+from functools import partial
 
 import httpx
 import numpy as np
@@ -111,6 +112,31 @@ def test_gradients_through_a_tensor_known_only_by_name(client, name):
     client.put_graph(name, {"slope": gradients[1]})
     client.put(name, grown := np.vstack([TABLE, TABLE]))
     assert_same(client.run_graph(name, {IDS: np.arange(8)[:, None]})["slope"], 2 * grown)
+
+
+@pytest.mark.parametrize("wrong", [np.zeros((2, 1), np.int32), np.zeros((2, 2), np.int64), np.zeros(2, np.int64)])
+def test_a_stored_feed_that_does_not_fit_fails_as_its_data_would(client, name, wrong):
+    negated = -IDS
+    with pytest.raises((ow.DtypeMismatch, ow.ShapeMismatch), match=r"^placeholder 'ids': its feed") as here:
+        ow.run(negated, feeds={"ids": wrong})
+    stale = client.put(name, [[0]])
+    client.put(name, wrong)
+    client.put_graph(name, {"y": negated})
+    for call in (partial(client.run, negated), partial(client.infer, negated), partial(client.run_graph, name)):
+        for feed in (ow.Stored(name), stale):
+            with pytest.raises(here.type) as there:
+                call(feeds={"ids": feed})
+            assert str(there.value) == str(here.value)
+
+
+def test_a_stored_feed_is_not_the_same_variable_as_its_tensor(client, name):
+    client.put(name, [2.0, 3.0])
+    x, stored = ow.Placeholder("x", "float64", [None]), ow.Stored(name)
+    slope, feeds = ow.grad(x * stored, x), {x: stored, "spare": ow.Stored("absent")}
+    assert client.run(slope, feeds=feeds).tolist() == [2, 3]
+    assert client.infer(-x, feeds=feeds) == [ow.Spec("float64", [2])]
+    with pytest.raises(ow.InvalidArgument, match="is on a server"):
+        ow.run(-x, feeds=feeds)
 
 
 def test_a_saved_graph(client, name):

@@ -11,13 +11,14 @@ from opwire_ops.deadline import A_WAIT
 from opwire_ops.deferred import resolve, unresolved
 from opwire_ops.dtypes import Array
 from opwire_ops.execution import execute
+from opwire_ops.feeds import stored_feeds
 from opwire_ops.graph import Graph
 from opwire_ops.inference import Inference
 from opwire_ops.memory import Lease
 from opwire_ops.patches import Patched
 from opwire_ops.planning import Plan
 from opwire_ops.spec import Known, Spec
-from opwire_ops.tensors import Key, Placeholder, Stored, key_of
+from opwire_ops.tensors import Key, Stored, key_of
 from opwire_ops.wire.requests import Request
 
 T = TypeVar("T")
@@ -38,11 +39,9 @@ class Job:
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        graph, feeds = request.graph, request.feeds or {}
-        self._stored = {key_of(leaf): name for name, leaf in graph.stored.items()}
-        for key, leaf in graph.leaves.items():
-            if isinstance(leaf, Placeholder) and isinstance(feed := feeds.get(leaf.name), Stored):
-                self._stored[key] = feed.name
+        self._stored = {key_of(leaf): name for name, leaf in request.graph.stored.items()}
+        for placeholder, feed in stored_feeds(request.graph, request.feeds).items():
+            self._stored[key_of(placeholder)] = feed.name
         self._writes = [name for name in request.into or () if name]
         self._planned: tuple[object, Plan] | None = None
 
@@ -71,11 +70,8 @@ class Job:
         if (planned := self._planned) is None or planned[0] != signature:
             request = self._request
             late = {key: Spec(array.dtype, array.shape) for key, array in {**stored, **data}.items()}
-            by_name = {name: stored[key] for key, name in self._stored.items()}
-            feeds = {
-                name: by_name.get(x.name) if isinstance(x, Stored) else x for name, x in (request.feeds or {}).items()
-            }
-            plan = Plan(_resolved(request.graph, late), feeds, request.backend, late, request.into, self._stored)
+            graph = _resolved(request.graph, late)
+            plan = Plan(graph, request.feeds, request.backend, late, request.into, self._stored)
             planned = self._planned = signature, plan
         return planned[1]
 
