@@ -123,7 +123,8 @@ def _log1p(u: Any, series: _Series) -> Any:
     scale = float64_of_bits((2046 - exponent) << 52)
     f = multiply_add(u, scale, scale - 1)
     t = f / (2 + f)
-    e = float64_of_bits(exponent | 0x433 << 52) - (2.0**52 + 1023)  # AVX2 cannot convert int64 to float
+    # AVX2 cannot convert int64 to float, so the exponent is set into the low bits of 2^52.
+    e = float64_of_bits(exponent | 0x433 << 52) - (2.0**52 + 1023)
     return multiply_add(e, _LN2, t * _polynomial(series, t * t))
 
 

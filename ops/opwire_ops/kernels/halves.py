@@ -17,12 +17,14 @@ from opwire_ops.kernels.lanes import (
 
 @inline
 def _from_float16(bits: Any) -> Any:
-    top = (bits & 0x8000) << 48 | where((bits & 0x7C00) == 0x7C00, 0x7FF << 52, 0)
+    """The fields move to their places in a float64, whose exponent has a bias 1008 greater; scaling corrects that."""
+    top = (bits & 0x8000) << 48 | where((bits & 0x7C00) == 0x7C00, 0x7FF << 52, 0)  # the sign; inf and NaN stay so
     return float64_of_bits(top | (bits & 0x7FFF) << 42) * 2.0**1008
 
 
 @inline
 def _to_float16(value: Any) -> Any:
+    """The reverse. 0x7C00 is inf, which anything larger becomes, and 0x7E00 is NaN."""
     size = bits_of_float64(magnitude(_rounded(value, 10, -14)) * 2.0**-1008) >> 42
     return (bits_of_float64(value) >> 48) & 0x8000 | where(value != value, 0x7E00, min(size, 0x7C00))
 

@@ -27,7 +27,7 @@ def merge(reduction: Reduction, inputs: Sequence[Array], count: int) -> Array:
     addresses, flat, divisor = _addresses(inputs), out.ravel(), count if reduction.norm else 1
     streams = is_worth_streaming(out, inputs[0].nbytes * len(inputs))
 
-    def work(first: int, end: int) -> None:  # in lanes, which keeps each part aligned
+    def work(first: int, end: int) -> None:  # counted in whole `_LANES`, which keeps each part aligned
         like = inputs[0].ravel()  # taken here, so that the inputs live as long as any thread reads them
         _merge(addresses, like, reduction is MAX, divisor, first * _LANES, end * _LANES, streams, flat)
 

@@ -27,9 +27,9 @@ def stretches_for(at: Addresses, picks: Array) -> int:
     """Into how many stretches to cut the updates; 0 if they are better sorted."""
     if not 0 < at.height * at.width <= _LARGEST_TABLE:
         return 0
-    updates_a_row = 64 if picks.size else 8  # these keep the partial tables small beside the updates
+    updates_per_row = 64 if picks.size else 8  # in a stretch, at least: the partial tables stay small beside them
     by_work = at.count * (at.width + 1) // threads.GRAIN
-    most = min(at.count // (updates_a_row * at.height), by_work, _MOST_STRETCHES)
+    most = min(at.count // (updates_per_row * at.height), by_work, _MOST_STRETCHES)
     if most > 1:
         return 1 << (most.bit_length() - 1)  # a power of two divides among threads
     return int(at.width <= _NARROW or max(at.count, at.height) * at.width < 2 * threads.GRAIN)

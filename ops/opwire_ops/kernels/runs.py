@@ -34,14 +34,17 @@ def sum_if_sorted(norm: Norm, at: Addresses, source: Array, picks: Array, table:
     ids, parts = at.indices.ravel(), _parts(at)
     if parts == 1:
         return _sum_part(norm, source, picks, 0, locate(at, 0, at.count), 0, table)
-    sample = [min(max(row, 0), at.height) for row in ids[:: -(-at.count // max(parts, _SAMPLE))].tolist()]
+    step = -(-at.count // max(parts, _SAMPLE))
+    sample = [min(max(row, 0), at.height) for row in ids[::step].tolist()]
     in_order = sample == sorted(sample)
     tops = [0, *(sample[len(sample) * part // parts] for part in range(1, parts)), at.height]
 
     def add(part: int, _: int) -> None:
         nonlocal in_order
         top, bottom = tops[part : part + 2]
-        first, end = bisect_left(ids, top) if part else 0, bisect_left(ids, bottom) if part + 1 < parts else at.count
+        # Bisection is monotonic on unsorted ids too, so the parts always cover each position once.
+        first = bisect_left(ids, top) if part else 0
+        end = bisect_left(ids, bottom) if part + 1 < parts else at.count
         if in_order and not _sum_part(norm, source, picks, first, locate(at, first, end), top, table[top:bottom]):
             in_order = False
 

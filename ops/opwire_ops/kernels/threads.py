@@ -27,9 +27,9 @@ class _Call:
 
     def lead(self) -> None:
         self._drain()
-        self._work = None  # the queue may hold this call for long, but must not hold its arrays
         for lock in self._helping:
             lock.acquire()
+        self._work = None  # the queue may hold this call for long, but must not hold its arrays
         if self._errors:
             del self._errors[1:]
             raise self._errors.pop()  # if it stayed, it and its frames would keep each other, and the arrays, alive
@@ -84,11 +84,12 @@ def count() -> int:
 
 
 def shares(elements: int, each: int = 4) -> int:
-    """Into how many parts to cut this much work: a few for `each` thread, so that none waits on a slow one."""
+    """Into how many parts to cut this much work: up to `each` for a thread, so that none waits on a slow one."""
     return max(1, min(_count * each, elements // GRAIN)) if _count > 1 else 1
 
 
 def in_parts(total: int, parts: int, work: Work) -> None:
+    """`in_steps`, in at most `parts` equal steps."""
     in_steps(total, max(1, -(-total // parts)), work)
 
 
@@ -109,5 +110,4 @@ def _reset() -> None:
 
 use(usable_cpus())
 _reset()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset)  # a child has none of its parent's threads
+os.register_at_fork(after_in_child=_reset)  # a child has none of its parent's threads

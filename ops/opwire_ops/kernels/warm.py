@@ -1,4 +1,7 @@
-"""Compiling the common signatures ahead of time. `python -m opwire_ops.kernels.warm` fills the disk cache."""
+"""Compiling the common signatures ahead of time. `python -m opwire_ops.kernels.warm` fills the disk cache.
+
+With a process id as its argument, it is that process's second compiler, and stops if that process dies.
+"""
 
 import os
 import subprocess
@@ -38,7 +41,8 @@ def _samples() -> list[Op]:
 def warm() -> None:
     first, *rest = _samples()
     run(first, backend="numba")
-    with _second_compiler() if jit.saved and threads.count() > 1 else nullcontext():
+    cache_is_cold = bool(jit.saved)
+    with _second_compiler() if cache_is_cold and threads.count() > 1 else nullcontext():
         for sample in rest:
             run(sample, backend="numba")
 

@@ -1,4 +1,5 @@
 import threading
+import time
 import weakref
 
 import numpy as np
@@ -39,3 +40,20 @@ def test_a_helpers_error_reaches_the_caller_and_keeps_no_array_alive(thread_coun
         threads.in_steps(2, 1, work)
     del array, work
     assert alive() is None
+
+
+def test_a_helper_that_pauses_on_taking_the_last_range_still_does_it():
+    done, taken = [], threading.Event()
+    call = threads._Call(1, 1, lambda first, end: done.append((first, end)))
+
+    def pause(first):  # as under a debugger or a tracer, which can switch threads between any two lines
+        taken.set()
+        time.sleep(0.1)
+        return first
+
+    call._firsts = map(pause, call._firsts)
+    helper = threading.Thread(target=call.help)
+    helper.start()
+    taken.wait(60)
+    call.lead()
+    assert done == [(0, 1)]
