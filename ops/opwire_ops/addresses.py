@@ -43,6 +43,10 @@ class Addresses:
         """The shape of a gather's result, and of a scatter's updates."""
         return self.shape + self.row_shape
 
+    def scratch(self, per_position: int, per_element: int = 0) -> int:
+        """The bytes that a pass over the addressed rows works in. Rows that are empty are not visited."""
+        return self.count * (per_position + per_element * self.width) if self.width else 0
+
     def check(self) -> None:
         """Raise for the first index that is out of range."""
         indices = self.indices

@@ -73,11 +73,17 @@ def convert(array: Array, dtype: str) -> Array:
         return array.astype(NUMPY[dtype], copy=False)
     # ml_dtypes may go through float32. Rounding to odd on that leg keeps what the second rounding needs.
     narrow = np.array(array, np.float32)
-    inexact, too_far = narrow != array, np.abs(narrow) > np.abs(array.astype(np.float64, copy=False))
+    inexact = narrow != array
+    too_far = np.where(np.signbit(narrow), narrow < array, narrow > array)  # from zero
     bits = narrow.view(np.uint32)
     bits -= too_far
     bits |= inexact
     return narrow.astype(NUMPY[dtype])
+
+
+def narrowing_scratch(size: int, dtype: np.dtype[Any]) -> int:
+    """The bytes in which `size` values are computed in their `accumulator`, and then converted to `dtype`."""
+    return size * (0 if dtype.itemsize == 8 else 16 if dtype == NUMPY["bfloat16"] else 8)
 
 
 def bytes_in(array: Array) -> memoryview:

@@ -52,7 +52,7 @@ class _Run:
         node = step.node
         specs, results = (step.specs, self._plan.inference.results[node]) if step.settled else self._infer_again(step)
         inputs: list[Any] = [
-            spec if operand.role.spec_only else self._data(spec) if key is None else self._read(key, step)
+            spec if operand.role.spec_only else self._read(key, step) if key else self._data(spec)
             for operand, key, spec in zip(node._operands, step.reads, specs, strict=True)
         ]
         outputs: Sequence[Array | Picked | Patched]
@@ -63,10 +63,10 @@ class _Run:
             outputs = [self._patch(step, *inputs)]
         elif isinstance(node, RowGather) and isinstance(patched := inputs[0], Patched):
             inputs[0] = patched.table
-            outputs = (gathered,) = self._compute(step, specs, inputs, results)
+            outputs = (gathered,) = self._compute(step, inputs, results)
             patched.correct(gathered, node._locate(*inputs))
         else:
-            outputs = self._compute(step, specs, inputs, results)
+            outputs = self._compute(step, inputs, results)
         self._values.update(zip(output_keys(node), outputs, strict=True))
         if step.frees:
             self._lease.release(sum(self._values.pop(key).nbytes for key in step.frees))
@@ -81,25 +81,25 @@ class _Run:
                 specs[position] = Spec(self._values[key].dtype, self._values[key].shape)
         return specs, step.node._infer(*specs)
 
-    def _compute(self, step: Step, specs: list[Spec], inputs: list[Any], results: list[Spec]) -> list[Array]:
+    def _compute(self, step: Step, inputs: list[Any], results: list[Spec]) -> list[Array]:
         """The node's outputs. The lease ends up holding exactly their bytes more than before."""
         node, reserved = step.node, sum(map(_room_for, results))
         self._lease.reserve(reserved, "its output")
-        if node._scratch and not step.on_numba:
-            worked_on = specs[1:] if node._allows_inplace else specs  # a scatter's updates, not its table
-            scratch = node._scratch * max(size_of(spec.shape) or 0 for spec in worked_on)
+        if not step.on_numba and (scratch := node._scratch(size_of(results[0].shape) or 0, *inputs)):
             self._lease.reserve(scratch, "its working memory on NumPy")
             reserved += scratch
         compute = node._kernel if step.on_numba else node._compute
         outputs = [np.asarray(output, order="C") for output in compute(*inputs)]
-        if unforeseen := sum(output.nbytes for output in outputs) - reserved:  # negative gives back
+        if unforeseen := sum(output.nbytes for output in outputs) - reserved:
             self._lease.reserve(unforeseen, "its output")
         return outputs
 
     def _patch(self, step: Step, data: Array, indices: Array, updates: Array) -> Patched:
         node = step.node
         assert isinstance(node, TableScatter)
-        reserved = 2 * updates.nbytes + 32 * indices.size + (0 if step.on_numba else node._scratch * updates.size)
+        reserved = 2 * updates.nbytes + 32 * indices.size  # the rows before and after, and the sort that finds them
+        if not step.on_numba:
+            reserved += node._scratch(updates.size, data, indices, updates)
         self._lease.reserve(reserved, "the rows that it changes")
         patched = node._patch(node._kernel if step.on_numba else node._compute, data, indices, updates)
         self._lease.reserve(patched.nbytes - reserved, "the rows that it changes")
@@ -142,5 +142,5 @@ def _room_for(spec: Spec) -> int:
     """The bytes to reserve. A size that only computing reveals is at most an input's, and is added then."""
     size = bytes_of(spec)
     if size == 0:
-        concrete(spec.shape)
+        concrete(spec.shape)  # raises if NumPy cannot make an empty array of this shape
     return size or 0

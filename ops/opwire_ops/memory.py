@@ -37,6 +37,7 @@ class Lease:
         return self._budget.limit - self.held
 
     def reserve(self, size: int, purpose: str) -> None:
+        """Hold `size` bytes more, or raise. A negative size corrects an estimate that was too high."""
         budget = self._budget
         if self.held + size > budget.limit:
             beside = f" beside the {self.held} in use" if size <= budget.limit else ""

@@ -56,14 +56,13 @@ class Op(Tensor):
     _unlike_nd4j: ClassVar[str] = ""
     _allows_inplace: ClassVar[bool] = False
     _num_outputs: ClassVar[int] = 1  # -1: one for each of `inputs`
-    _scratch: ClassVar[int] = 0  # bytes that `_compute` works in for each element of its largest input
     _fields: ClassVar[dict[str, Field]]
 
     _name: str | None
     _stem: str
     _operands: tuple[Operand, ...]
 
-    # What an op defines. The first three take its tensors in the order of its fields.
+    # What an op defines. The first four take its tensors in the order of its fields.
 
     def _infer(self, *specs: Any, **_: Any) -> list[Spec]:
         """The outputs' specs, or an error. The engine has checked the dtypes against the fields' roles."""
@@ -76,6 +75,13 @@ class Op(Tensor):
     def _kernel(self, *arrays: Any, **_: Any) -> list[Array]:
         """Optional: the same on Numba."""
         raise NotImplementedError
+
+    def _scratch(self, *size_and_arrays: Any, **_: Any) -> int:
+        """Optional: the most bytes that `_compute` holds beside its outputs, given the first one's size and the inputs.
+
+        They are reserved before it runs. tests/ops/test_execution.py holds each figure to what is allocated.
+        """
+        return 0
 
     def _vjp(self, *seeds: Any, **_: Any) -> Gradients:
         """Optional: the gradient of each field that has one, as ops, given that of each output."""

@@ -28,7 +28,7 @@ class Norm(IntEnum):
     ROOT_OF_COUNT = 2
 
 
-_BLOCK = 1 << 15  # wide totals that a merge holds at one time
+_BLOCK = 1 << 15  # wide totals that a merge holds at one time, so that it needs no scratch to speak of
 _UFUNCS: tuple[np.ufunc, ...] = (np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum)
 
 
@@ -82,6 +82,10 @@ def combine(
     _UFUNCS[reduction.fold].at(totals, groups, updates.reshape(at.count, at.width)[kept].astype(wide))
     table[touched] = dtypes.convert(reduction.normalise(totals, counts[:, None]), dtype)
     return result
+
+
+def combine_scratch(at: Addresses) -> int:
+    return at.scratch(per_position=72, per_element=24)
 
 
 def merge(reduction: Reduction, inputs: Sequence[Array], count: int) -> Array:

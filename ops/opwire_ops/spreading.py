@@ -38,6 +38,11 @@ def spread(reduction: Reduction, at: Addresses, grad: Array, data: Array | None)
     return result
 
 
+def spread_scratch(at: Addresses) -> int:
+    for_the_segments = at.height * (24 + 16 * at.width) if at.count and at.width else 0
+    return at.scratch(per_position=64, per_element=48) + for_the_segments
+
+
 def _products_of_others(values: Array, rows: Array) -> Array:
     """What comes before each value in its segment times what comes after: no division, so right at zeros."""
     order, sizes = np.argsort(rows, kind="stable"), np.bincount(rows)

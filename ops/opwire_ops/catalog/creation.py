@@ -62,6 +62,9 @@ class Range(Op, name="range", onnx=["Range"], tensorflow=["Range"]):
         values += start.astype(wide)
         return [dtypes.convert(values, dtype)]
 
+    def _scratch(self, size: int, start: Array, *_: Array) -> int:
+        return dtypes.narrowing_scratch(size, start.dtype)
+
 
 def _length(dtype: str, start: float, limit: float, delta: float) -> int:
     if delta == 0 or not all(map(math.isfinite, (start, limit, delta))):

@@ -48,15 +48,17 @@ def shape_along(data: Spec, indices: Shape, axis: int | None = 0) -> Shape:
 def scatter_back(seed: Tensor, data: TensorLike, indices: TensorLike, rank: int, batch_dims: int) -> Tensor:
     """The gradient of `gather_nd` for `indices` of this `rank`: batch coordinates join each index tuple."""
     if batch_dims:
-        one_a_tuple = ops.ShapeOf(ops.ReduceSum(indices, -1, keep_dims=True))
-        ranges = [ops.Range(0, ops.Gather(one_a_tuple, axis)) for axis in range(batch_dims)]
+        column_shape = ops.ShapeOf(ops.ReduceSum(indices, -1, keep_dims=True))  # as if the tuples had length 1
+        ranges = [ops.Range(0, ops.Gather(column_shape, axis)) for axis in range(batch_dims)]
         columns = [ops.ExpandDims(each, range(1, rank - axis)) for axis, each in enumerate(ranges)]
-        batch = [ops.BroadcastTo(column, one_a_tuple) for column in columns]
+        batch = [ops.BroadcastTo(column, column_shape) for column in columns]
         indices = ops.Concat(*batch, ops.Cast(indices, "int64"), axis=-1)
     return ops.ScatterNd(indices, seed, ops.ShapeOf(data))
 
 
 class RowGather(Op):
+    """The base of the gathers, which a plan can fuse with a segment reduction."""
+
     data: Data
     indices: Index
 
@@ -76,6 +78,9 @@ class RowGather(Op):
         rows = at.rows()
         return [data.reshape(at.height, at.width)[rows].reshape(at.picked_shape)]
 
+    def _scratch(self, size: int, data: Array, *rest: Array) -> int:
+        return self._locate(data, *rest).scratch(per_position=32)
+
     def _kernel(self, data: Array, *rest: Array) -> list[Array]:
         from opwire_ops.kernels.moves import take
 
@@ -86,7 +91,7 @@ class RowGather(Op):
         from opwire_ops.kernels.locate import locate_all
 
         at = self._locate(data, *rest)
-        lease.reserve(8 * at.count if at.width else 0, "its list of rows")
+        lease.reserve(at.scratch(per_position=8), "its list of rows")
         return Picked(data.reshape(at.height, at.width), locate_all(at), at.picked_shape)
 
     def _gradient_along(self, axis: int, seed: Tensor) -> Gradients:

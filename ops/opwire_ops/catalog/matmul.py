@@ -69,6 +69,11 @@ class Matmul(Op, name="matmul", onnx=["MatMul"], tensorflow=["MatMul", "BatchMat
             z *= self.alpha if floats else np.array(int(self.alpha) % 2**64).astype(dtype)
         return [(z.mT if self.transpose_z and min(x.ndim, y.ndim) > 1 else z).astype(dtype, copy=False)]
 
+    def _scratch(self, size: int, x: Array, y: Array) -> int:
+        if dtypes.name_of(x.dtype) in ("float16", "bfloat16"):
+            return 4 * (x.size + y.size + size) + 2 * size * self.transpose_z
+        return x.itemsize * size * self.transpose_z
+
     def _vjp(self, seed: Tensor) -> Gradients:
         dtype = spec_of(self).dtype
         x, y = self.x, self.y

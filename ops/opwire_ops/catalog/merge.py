@@ -14,7 +14,7 @@ from opwire_ops.fields import Argument, Number, NumberList, NumberSpecList
 from opwire_ops.op import Example, Gradients, Variadic
 from opwire_ops.reductions import MAX, MEAN, SUM, Reduction, merge
 from opwire_ops.spec import Shape, Spec, agree
-from opwire_ops.spreading import spread, spread_dtype
+from opwire_ops.spreading import spread, spread_dtype, spread_scratch
 from opwire_ops.tensors import Tensor
 
 _INPUTS = [[1, 6], [4, 0], [1, 3]]
@@ -115,6 +115,9 @@ class MergeMaxIndex(Variadic, name="mergemaxindex", init=False):
             first[(array == greatest) | (array != array)] = position
         return [first]
 
+    def _scratch(self, size: int, *inputs: Array) -> int:
+        return inputs[0].nbytes + 3 * size
+
     def _kernel(self, *inputs: Array) -> list[Array]:
         from opwire_ops.kernels.merge import first_greatest
 
@@ -171,20 +174,25 @@ class MergeMaxBp(_MergeBp, name="mergemax_bp", init=False):
     _unlike_nd4j = "Ties share the gradient evenly; ND4J gives the first of them all of it."
     examples = [Example(inputs=_INPUTS, grad=[3, 6], results=[[0.0, 6.0], [3.0, 0.0], [0.0, 0.0]])]
 
-    def _with(self, spread: Callable[..., Array], *operands: Array) -> list[Array]:
+    def _locate(self, size: int) -> Addresses:
         """The inputs are the rows of one segment."""
+        return Addresses(np.zeros(len(self.inputs), np.int64), (1, size), segments=True)
+
+    def _spread_by(self, spread: Callable[..., Array], *operands: Array) -> list[Array]:
         *inputs, grad = operands
-        at = Addresses(np.zeros(len(inputs), np.int64), (1, grad.size), segments=True)
-        rows = spread(MAX, at, grad, np.stack([array.ravel() for array in inputs]))
+        rows = spread(MAX, self._locate(grad.size), grad, np.stack([array.ravel() for array in inputs]))
         return [row.reshape(grad.shape) for row in rows]
 
     def _compute(self, *operands: Array) -> list[Array]:
-        return self._with(spread, *operands)
+        return self._spread_by(spread, *operands)
+
+    def _scratch(self, size: int, *operands: Array) -> int:
+        return spread_scratch(self._locate(size)) + sum(array.nbytes for array in operands)
 
     def _kernel(self, *operands: Array) -> list[Array]:
         from opwire_ops.kernels.spread import spread
 
-        return self._with(spread, *operands)
+        return self._spread_by(spread, *operands)
 
     def _vjp(self, *seeds: Tensor) -> Gradients:
         zeros = ops.ZerosLike(seeds[0])

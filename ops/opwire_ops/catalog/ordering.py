@@ -30,7 +30,6 @@ class TopK(Op, name="top_k", onnx=["TopK"], tensorflow=["TopKV2"]):
     sorted: BArg = True
 
     _num_outputs = 2
-    _scratch = 40
     examples = [Example(x=[[1, 7, 4], [9, 0, 2]], k=2, results=[[[7, 4], [9, 2]], [[1, 2], [0, 2]]])]
 
     def _infer(self, x: Spec, k: Spec) -> list[Spec]:
@@ -54,6 +53,9 @@ class TopK(Op, name="top_k", onnx=["TopK"], tensorflow=["TopKV2"]):
         indices = ranked[np.searchsorted(rows, np.arange(len(keys)))[:, None] + np.arange(count)].reshape(shape)
         return [np.take_along_axis(x, indices, -1), indices]
 
+    def _scratch(self, size: int, x: Array, k: Array) -> int:
+        return 48 * x.size if size else 0
+
     def _vjp(self, seed: Tensor, _: Tensor) -> Gradients:
         rank = rank_of(self.x)
         return {"x": scatter_back(seed, self.x, ops.ExpandDims(self[1], -1), rank + 1, batch_dims=rank - 1)}
@@ -68,7 +70,6 @@ class Unique(Op, name="unique", tensorflow=["Unique"]):
     x: Data
 
     _num_outputs = 2
-    _scratch = 40
     examples = [Example(x=[5, 0, 5, 3], results=[[5, 0, 3], [0, 1, 0, 2]])]
 
     def _infer(self, x: Spec) -> list[Spec]:
@@ -77,3 +78,6 @@ class Unique(Op, name="unique", tensorflow=["Unique"]):
     def _compute(self, x: Array) -> list[Array]:
         _, first, inverse = np.unique(_sortable(x).ravel(), return_index=True, return_inverse=True)
         return [x.ravel()[np.sort(first)], first.argsort().argsort()[inverse].reshape(x.shape)]
+
+    def _scratch(self, size: int, x: Array) -> int:
+        return 56 * x.size

@@ -36,6 +36,9 @@ class _Reduce(Op):
         shape = [1 if axis in axes else n for axis, n in enumerate(x.shape) if self.keep_dims or axis not in axes]
         return [Spec(self._dtype(x.dtype), shape)]
 
+    def _scratch(self, size: int, x: Array) -> int:
+        return dtypes.narrowing_scratch(size, x.dtype)
+
     def _aligned(self, reduced: Tensor) -> Tensor:
         """A tensor of the result's shape, made to broadcast against `x`."""
         return ops.ExpandDims(reduced, self.axes) if self.axes and not self.keep_dims else reduced
@@ -114,6 +117,9 @@ class SumTo(Op, name="sum_to"):
         padded = [1] * (x.ndim - len(target)) + target
         axes = [axis for axis, size in enumerate(padded) if size != x.shape[axis]]
         return [(_sum(x, axes) if axes else x).reshape(target)]
+
+    def _scratch(self, size: int, x: Array, shape: Array) -> int:
+        return dtypes.narrowing_scratch(size, x.dtype) if size != x.size else 0
 
     def _vjp(self, seed: Tensor) -> Gradients:
         return {"x": ops.BroadcastTo(seed, ops.ShapeOf(self.x))}

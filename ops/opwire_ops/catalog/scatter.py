@@ -13,7 +13,7 @@ from opwire_ops.dtypes import Array
 from opwire_ops.fields import BArg, Data, Dims, Float, Index, Number
 from opwire_ops.op import Example, Gradients, Op
 from opwire_ops.patches import Patched
-from opwire_ops.reductions import MAX, MIN, PROD, SUM, Fold, Reduction, combine
+from opwire_ops.reductions import MAX, MIN, PROD, SUM, Fold, Reduction, combine, combine_scratch
 from opwire_ops.spec import Shape, Spec, agree, shape_in, text
 from opwire_ops.tensors import Tensor, TensorLike
 
@@ -36,7 +36,6 @@ class ScatterNd(Op, name="scatter_nd", tensorflow=["ScatterNd"]):
     lock: BArg = False
     check_indices: BArg = True
 
-    _scratch = 24
     examples = [
         Example(indices=[[3], [0], [-1]], updates=[1, 2, 4], shape=[4], result=[2, 0, 0, 5]),
         Example(indices=[[1]], updates=[[7, 0]], shape=[2, 2], result=[[0, 0], [7, 0]]),
@@ -54,6 +53,9 @@ class ScatterNd(Op, name="scatter_nd", tensorflow=["ScatterNd"]):
     def _compute(self, indices: Array, updates: Array, shape: Array) -> list[Array]:
         return [combine(SUM, self._locate(indices, shape), updates)]
 
+    def _scratch(self, size: int, indices: Array, updates: Array, shape: Array) -> int:
+        return combine_scratch(self._locate(indices, shape))
+
     def _kernel(self, indices: Array, updates: Array, shape: Array) -> list[Array]:
         from opwire_ops.kernels.combine import combine
 
@@ -64,6 +66,8 @@ class ScatterNd(Op, name="scatter_nd", tensorflow=["ScatterNd"]):
 
 
 class TableScatter(Op):
+    """The base of the scatters into `data`, which a plan can run as a patch to a stored tensor."""
+
     data: Number
     indices: Index
     updates: Number
@@ -71,7 +75,6 @@ class TableScatter(Op):
     check_indices: BArg = True
 
     _allows_inplace = True
-    _scratch = 24
     _reduction: ClassVar[Reduction]
 
     @property
@@ -88,6 +91,9 @@ class TableScatter(Op):
 
     def _compute(self, data: Array, indices: Array, updates: Array) -> list[Array]:
         return [combine(self._reduction, self._locate(data, indices), updates, start=data)]
+
+    def _scratch(self, size: int, data: Array, indices: Array, updates: Array) -> int:
+        return combine_scratch(self._locate(data, indices))
 
     def _kernel(self, data: Array, indices: Array, updates: Array) -> list[Array]:
         from opwire_ops.kernels.combine import combine
@@ -110,6 +116,7 @@ class TableScatter(Op):
         return ops.GatherNd(table, self.indices) if self._tuples else ops.Gather(table, self.indices)
 
     def _again(self, data: TensorLike, updates: TensorLike) -> Tensor:
+        """This scatter, at the same indices, of other values."""
         return type(self)(data, self.indices, updates)
 
 

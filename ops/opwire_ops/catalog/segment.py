@@ -10,7 +10,7 @@ from opwire_ops.dtypes import Array
 from opwire_ops.errors import InvalidArgument, ShapeMismatch
 from opwire_ops.fields import Index, Number, Scalar, SortedIndex
 from opwire_ops.op import Example, Gradients, Op
-from opwire_ops.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, Fold, Reduction, combine
+from opwire_ops.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, Fold, Reduction, combine, combine_scratch
 from opwire_ops.spec import Dim, Known, Shape, Spec, agree, count_in, require_rank, text
 from opwire_ops.tensors import Tensor
 
@@ -41,21 +41,26 @@ def _count_sorted(spec: Spec) -> Dim:
             f"segment_ids[{at}] = {ids[at]} follows {ids[at - 1]}, expected sorted ids "
             "(the unsorted_segment ops take any order)"
         )
-    return int(ids[-1]) + 1
+    return _up_to_the_last(ids)
+
+
+def _up_to_the_last(ids: Array) -> int:
+    return int(ids[-1]) + 1 if ids.size else 0
 
 
 class SegmentReduction(Op):
+    """The base of the segment reductions. As it stands, it takes sorted ids."""
+
     data: Number
     segment_ids: SortedIndex
 
-    _scratch = 24
     _reduction: ClassVar[Reduction]
 
     def _infer(self, data: Spec, ids: Spec, *num_segments: Spec) -> list[Spec]:
         return [Spec(self._reduction.dtype(data.dtype), reduced_shape(data, ids, *num_segments))]
 
     def _locate(self, shape: tuple[int, ...], ids: Array, *num_segments: Array) -> Addresses:
-        count = num_segments[0].item() if num_segments else int(ids[-1]) + 1 if ids.size else 0
+        count = num_segments[0].item() if num_segments else _up_to_the_last(ids)
         return Addresses(ids, (count, *shape[ids.ndim :]), segments=True)
 
     def _empty(self, dtype: np.dtype[Any]) -> float:
@@ -64,6 +69,9 @@ class SegmentReduction(Op):
 
     def _compute(self, data: Array, *rest: Array) -> list[Array]:
         return [combine(self._reduction, self._locate(data.shape, *rest), data, empty=self._empty(data.dtype))]
+
+    def _scratch(self, size: int, data: Array, *rest: Array) -> int:
+        return combine_scratch(self._locate(data.shape, *rest))
 
     def _kernel(self, data: Array | Picked, *rest: Array) -> list[Array]:
         from opwire_ops.kernels.combine import combine

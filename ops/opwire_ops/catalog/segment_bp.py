@@ -14,7 +14,7 @@ from opwire_ops.fields import Index, Number, NumberSpec, Scalar, SortedIndex
 from opwire_ops.op import Example, Gradients, Op
 from opwire_ops.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, Reduction
 from opwire_ops.spec import Spec, agree
-from opwire_ops.spreading import spread, spread_dtype
+from opwire_ops.spreading import spread, spread_dtype, spread_scratch
 from opwire_ops.tensors import Tensor
 
 
@@ -24,27 +24,26 @@ class _SegmentBp(Op):
     grad: Number
 
     _num_outputs = 2
-    _scratch = 32
     _reduction: ClassVar[Reduction]
 
     def _infer(self, data: Spec, ids: Spec, grad: Spec, *num_segments: Spec) -> list[Spec]:
         agree("grad", grad.shape, reduced_shape(data, ids, *num_segments), "like the reduction's result")
         return [Spec(spread_dtype(self._reduction, data.dtype), data.shape), Spec(ids.dtype, ids.shape)]
 
-    def _with(self, spread: Callable[..., Array], data: Array | Spec, ids: Array, grad: Array) -> list[Array]:
+    def _spread_by(self, spread: Callable[..., Array], data: Array | Spec, ids: Array, grad: Array) -> list[Array]:
         at = Addresses(ids, grad.shape, segments=True)
-        return [
-            spread(self._reduction, at, grad, None if isinstance(data, Spec) else data),
-            np.zeros_like(ids),
-        ]
+        return [spread(self._reduction, at, grad, None if isinstance(data, Spec) else data), np.zeros_like(ids)]
 
     def _compute(self, data: Array | Spec, ids: Array, grad: Array, *_: Array) -> list[Array]:
-        return self._with(spread, data, ids, grad)
+        return self._spread_by(spread, data, ids, grad)
+
+    def _scratch(self, size: int, data: Array | Spec, ids: Array, grad: Array, *_: Array) -> int:
+        return spread_scratch(Addresses(ids, grad.shape, segments=True))
 
     def _kernel(self, data: Array | Spec, ids: Array, grad: Array, *_: Array) -> list[Array]:
         from opwire_ops.kernels.spread import spread
 
-        return self._with(spread, data, ids, grad)
+        return self._spread_by(spread, data, ids, grad)
 
 
 class _Unsorted(_SegmentBp):

@@ -136,8 +136,13 @@ class Cast(Op, name="cast", onnx=["Cast"], tensorflow=["Cast"]):
         # C leaves these cases undefined, and processors differ on them.
         result = x.astype(target)
         low, high = dtypes.finite_range(target)
-        result[x <= np.float64(low)], result[x >= np.float64(high)], result[np.isnan(x)] = low, high, 0
+        result[x <= np.float64(low)] = low
+        result[x >= np.float64(high)] = high
+        result[np.isnan(x)] = 0
         return [result]
+
+    def _scratch(self, size: int, x: Array) -> int:
+        return size * (8 if self.dtype == "bfloat16" else 1)
 
     def _vjp(self, seed: Tensor) -> Gradients:
         return {"x": Cast(seed, spec_of(self.x).dtype)}

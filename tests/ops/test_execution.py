@@ -1,0 +1,60 @@
+"""A node reserves what it allocates, so that a small request cannot take many times the memory limit."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import opwire as ow
+from opwire_ops import dtypes
+from opwire_ops.execution import execute
+from opwire_ops.graph import Graph
+from opwire_ops.memory import Budget, Lease
+from opwire_ops.planning import Plan
+
+SIDE = 512
+SIZE = SIDE**2
+FIXED = 2**18  # NumPy's buffers, and the blocks of ops that work a block at a time
+
+
+def hungry_ops(dtype):
+    """Each op that has working memory, in the shapes that need the most."""
+    x = np.arange(SIZE).astype(dtypes.NUMPY[dtype])
+    ids, few, square = np.arange(SIZE), np.arange(SIDE), x.reshape(SIDE, SIDE)
+    column, no_columns = x[:SIDE, None], x[:, None][:, :0]
+    yield ow.Gather(column, few * 0, axis=1)
+    yield ow.GatherNd(square, np.zeros((SIZE, 2), np.int8))
+    yield ow.GatherNd(x[:1], np.zeros((SIZE, 0), np.int8))
+    for data, rows in (x, ids), (square, few):
+        yield from (op(data, rows, len(rows)) for op in (ow.UnsortedSegmentSum, ow.UnsortedSegmentMean))
+        for op in ow.UnsortedSegmentMeanBp, ow.UnsortedSegmentMaxBp, ow.UnsortedSegmentProdBp:
+            yield op(data, rows, data, len(rows))
+            yield op(data, rows * 0, data[:1], 1)
+            yield op(data[:1], rows[-1:], data, len(rows))
+        yield from (op(data, rows, data) for op in (ow.ScatterAdd, ow.ScatterUpdate))
+        yield ow.ScatterNd(rows[:, None], data, data.shape)
+    yield from (ow.MergeMaxBp(*square, grad=square[0]), ow.MergeMaxBp(x, grad=x), ow.MergeMaxIndex(x, x))
+    yield from (ow.ReduceSum(no_columns, 1), ow.ReduceMean(no_columns, 1), ow.SumTo(no_columns, [SIZE, 1]))
+    yield from (ow.TopK(x, SIZE), ow.TopK(x[:, None], 1), ow.Unique(x), ow.Cast(ids / 2, dtype))
+    yield from (ow.Matmul(column, column, transpose_y=1, transpose_z=flag) for flag in (0, 1))
+    if dtype in dtypes.FLOATS:
+        yield ow.Range(x[0], 1, 1 / SIZE)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "float64"])
+def test_a_limit_under_what_numpy_allocates_refuses_the_op(dtype):
+    admitted = []
+    for op in hungry_ops(dtype):
+        plan = Plan(Graph(list(op)), backend="numpy")
+        tracemalloc.start()
+        try:
+            execute(plan, Lease(Budget(2**40)))
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+        try:
+            execute(plan, Lease(Budget(peak - FIXED)))
+        except ow.TooLarge:
+            continue
+        admitted.append(f"{op!r} takes {peak / SIZE:.1f} bytes an element")
+    assert not admitted
