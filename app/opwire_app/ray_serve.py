@@ -5,13 +5,17 @@ Replicas read their settings from OPWIRE_ variables. They take no application `a
 
 import asyncio
 import logging
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.util import find_spec
 
+from opwire_app import can_serve
 from opwire_ops.errors import InvalidArgument, missing_extra, show
 
 if not find_spec("ray"):
+    sys.exit(f"opwire: {missing_extra('Ray Serve', 'ray')}")
+if not can_serve():  # a Ray worker may be importing this, and would take an exit for its own death
     raise missing_extra("Ray Serve", "ray")
 
 import httpx

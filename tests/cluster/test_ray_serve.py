@@ -21,10 +21,20 @@ def test_two_nodes():
     assert subprocess.run(command, timeout=1200).returncode == 0
 
 
-def test_a_missing_extra_is_named():
-    program = "import sys; sys.modules['ray'] = None; import opwire_app.ray_serve"
+def complaint_of_importing(modules):
+    program = f"import json, sys; sys.modules.update({modules}); import opwire_app.ray_serve"
     failed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "Ray Serve needs the [ray] extra" in failed.stderr.splitlines()[-1]
+    assert failed.returncode == 1
+    return failed.stderr.splitlines()
+
+
+def test_without_ray_one_line_names_the_extra():
+    (line,) = complaint_of_importing("ray=None")
+    assert line.startswith("opwire: Ray Serve needs the [ray] extra")
+
+
+def test_a_ray_that_was_installed_without_the_server_is_told_of_the_extra():
+    assert "Ray Serve needs the [ray] extra" in complaint_of_importing("ray=json, numba=None")[-1]  # any module will do
 
 
 @pytest.fixture
