@@ -1,4 +1,4 @@
-"""The words of `opwire run NAME ...` as an op, and its outputs as files."""
+"""The words of `opwire run NAME ...` as an op."""
 
 import json
 import os
@@ -10,8 +10,7 @@ import numpy as np
 
 from opwire_ops import registry
 from opwire_ops.builder import name_inputs
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import DtypeMismatch, InvalidArgument, show, unknown_field, within
+from opwire_ops.errors import InvalidArgument, show, unknown_field, within
 from opwire_ops.fields import Argument, Input
 from opwire_ops.memory import Budget, Lease, default_limit
 from opwire_ops.op import Op
@@ -84,14 +83,3 @@ def _read_tensor(word: str) -> Any:
         if isinstance(tensor, Spec):
             raise InvalidArgument("the field 'data' is missing")
     return tensor
-
-
-def save(outputs: Sequence[Array], paths: Sequence[Path]) -> None:
-    if any(output.dtype.kind == "V" for output in outputs):
-        raise DtypeMismatch(".npy cannot hold bfloat16; leave out -o to print the result, or cast it to float32")
-    for output, path in zip(outputs, paths, strict=True):
-        try:
-            with path.open("wb") as file:
-                np.save(file, output, allow_pickle=False)
-        except OSError as error:
-            raise InvalidArgument(f"cannot write {show(str(path))}: {error.strerror or error}") from None

@@ -2,22 +2,23 @@
 
 import inspect
 import sys
-from importlib.util import find_spec
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
+import numpy as np
 import typer
 
-from opwire_app import VERSION
-from opwire_app.arguments import read_op, save
-from opwire_app.commands import importing, stored
+from opwire_app import VERSION, can_serve
+from opwire_app.arguments import read_op
+from opwire_app.commands import backup, connect, importing, stored
 from opwire_ops import local, registry
 from opwire_ops.describe import example_fields, field_summary
-from opwire_ops.errors import InvalidArgument, OpwireError, missing_extra
+from opwire_ops.dtypes import Array
+from opwire_ops.errors import DtypeMismatch, InvalidArgument, OpwireError, missing_extra, show
 from opwire_ops.planning import Backend
 from opwire_ops.wire.writing import json_tensor
 
-_FOR_SERVING = ("fastapi", "fastapi_offline", "httptools", "numba", "prometheus_client", "pydantic_settings", "uvicorn")
 _FREE_WORDS = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 app = typer.Typer(
@@ -44,7 +45,7 @@ def _root(
 @app.command(context_settings=_FREE_WORDS, add_help_option=False)
 def serve(context: typer.Context) -> None:
     """Serve the ops over HTTP."""
-    if not all(map(find_spec, _FOR_SERVING)):
+    if not can_serve():
         raise missing_extra("serving", "server")
     from opwire_app.server.launch import serve
 
@@ -84,7 +85,7 @@ def run(
         str | None,
         typer.Option(metavar="URL", envvar="OPWIRE_URL", help="A server to run on, in place of this process."),
     ] = None,
-    backend: Annotated[str, typer.Option(metavar="NAME", help="auto, numpy or numba.")] = "auto",
+    backend: Annotated[Backend, typer.Option(metavar="NAME", help="auto, numpy or numba.")] = "auto",
 ) -> None:
     """Run one op, and print each output as a line of JSON.
 
@@ -96,21 +97,30 @@ def run(
     if output and len(output) != len(results):
         raise InvalidArgument(f"{name} has {len(results)} output(s), but -o is given {len(output)} time(s)")
     if url:
-        from opwire import Client  # here, since httpx would slow every other command's start
-
-        with Client(url) as client:
-            arrays = client.run(results, backend=cast(Backend, backend))
+        with connect(url) as client:
+            arrays = client.run(results, backend=backend)
     else:
-        arrays = local.run(results, backend=cast(Backend, backend))
+        arrays = local.run(results, backend=backend)
     if output:
-        save(arrays, output)
+        _save(arrays, output)
         return
     for array in arrays:
         sys.stdout.writelines(part.decode() for part in json_tensor(array))
         print()
 
 
-for _command in (stored.put, stored.get, stored.ls, stored.rm, stored.backup):
+def _save(outputs: Sequence[Array], paths: Sequence[Path]) -> None:
+    if any(output.dtype.name == "bfloat16" for output in outputs):
+        raise DtypeMismatch(".npy cannot hold bfloat16; leave out -o to print the result, or cast it to float32")
+    for output, path in zip(outputs, paths, strict=True):
+        try:
+            with path.open("wb") as file:
+                np.save(file, output, allow_pickle=False)
+        except OSError as error:
+            raise InvalidArgument(f"cannot write {show(str(path))}: {error.strerror or error}") from None
+
+
+for _command in (stored.put, stored.get, stored.ls, stored.rm, backup.backup):
     app.command()(_command)
 app.command("import")(importing.import_model)
 

@@ -40,9 +40,10 @@ def msgpack_body(pieces: list[Piece]) -> Body:
 def tensor_body(array: Array) -> Body:
     """An `.npy` file, which the server streams to disk, or msgpack for bfloat16, which that format lacks."""
     spec = Spec(array.dtype, array.shape)
-    media, head = (
-        (MSGPACK, msgpack_head(spec.dtype, array.shape)) if spec.dtype == "bfloat16" else (NPY, npy.header(spec))
-    )
+    if spec.dtype == "bfloat16":
+        media, head = MSGPACK, msgpack_head(spec.dtype, array.shape)
+    else:
+        media, head = NPY, npy.header(spec)
 
     def pieces() -> Iterator[Piece]:
         yield head

@@ -117,8 +117,12 @@ def put(name: Name, data: Any) -> Call[Stored]:
     return Call("PUT", path, _replies.stored, body, Writes.YES, streams=True)
 
 
-def get(name: Name, accept: str = f"{NPY}, {MSGPACK};q=0.5") -> Call[Array]:
-    return Call("GET", _tensor_path(name), _replies.tensor, accept=accept, streams=True)
+def get(name: Name) -> Call[Array]:
+    return Call("GET", _tensor_path(name), _replies.tensor, accept=f"{NPY}, {MSGPACK};q=0.5", streams=True)
+
+
+def download(name: Name) -> Call[None]:
+    return Call("GET", _tensor_path(name), _replies.nothing, accept=NPY, streams=True)
 
 
 def delete(name: Name) -> Call[None]:
@@ -129,8 +133,8 @@ def tensors() -> Call[list[Entry]]:
     return Call("GET", "/tensors", partial(_replies.listing, "tensors"))
 
 
-def backup() -> Call[memoryview]:
-    return Call("GET", "/backup", lambda archive: archive, accept="application/x-tar", streams=True)
+def download_store() -> Call[None]:
+    return Call("GET", "/backup", _replies.nothing, accept="application/x-tar", streams=True)
 
 
 def put_graph(name: str, outputs: Mapping[str, Tensor], into: NamedInto) -> Call[Entry]:

@@ -112,6 +112,7 @@ class Client:
         self._send(_calls.delete_graph(name))
 
     def close(self) -> None:
+        """Closes its connections."""
         self._transport.close()
 
     def __enter__(self) -> Self:
@@ -123,14 +124,11 @@ class Client:
     def _send(self, call: Call[T]) -> T:
         step: T | Call[T] = call
         while isinstance(step, Call):
-            step = self._exchange(step, None)
+            step = self._exchange(step)
         return step
 
-    def _download(self, call: Call[Any], save: Callable[[Reply], None]) -> None:
-        """For the commands: `save` takes a successful reply as it comes, and anew if the connection drops."""
-        self._exchange(call, save)
-
-    def _exchange(self, call: Call[T], read: Callable[[Reply], T] | None) -> T | Call[T]:
+    def _exchange(self, call: Call[T], read: Callable[[Reply], T] | None = None) -> T | Call[T]:
+        """`read` takes a successful reply as it comes, in place of the call's own, and anew if the connection drops."""
         exchange = Exchange(self._endpoint, call)
         while True:
             try:
@@ -215,6 +213,7 @@ class AsyncClient:
         await self._send(_calls.delete_graph(name))
 
     async def aclose(self) -> None:
+        """See `Client.close`. It has both names, for `contextlib.aclosing`."""
         await self._transport.aclose()
 
     close = aclose

@@ -73,10 +73,13 @@ class _Reply:
         self.status, self.headers, self._keeps_alive = head
         self._chunked = "chunked" in self.headers.get("transfer-encoding", "")
         self._reusable = False
-        length = "0" if self.status in (204, 304) else None if self._chunked else self.headers.get("content-length")
-        if length is not None and not (length.isdecimal() and len(length) < 19):
-            raise httpx.RemoteProtocolError("the reply's Content-Length is not a number")
-        self._size = None if length is None else int(length)
+        self._size: int | None = None
+        if self.status in (204, 304):
+            self._size = 0
+        elif not self._chunked and (length := self.headers.get("content-length")) is not None:
+            if not (length.isdecimal() and len(length) < 19):
+                raise httpx.RemoteProtocolError("the reply's Content-Length is not a number")
+            self._size = int(length)
 
     def chunks(self) -> Iterator[bytes]:
         if self._size is not None:

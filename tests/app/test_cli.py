@@ -68,6 +68,7 @@ def test_run_with_files_here_and_on_a_server(command, tmp_path, server):
         (["run", "neg", "[[1], [1, 2]]"], "': the list is ragged"),
         (["run", "mergeadd", "--inputs", "[1]"], "without --inputs"),
         (["run", "top_k", "[1]", "--k", "1", "--k", "0"], "--k is given twice"),
+        (["run", "neg", "1", "--backend", "cuda"], "'cuda' is not one of"),
         (["run", "gather", "[1]", "5"], "out of range"),
         (["run", "neg", "1", "-o", "no/such/folder.npy"], "cannot write"),
         (["run", "cast", "1", "--dtype", "bfloat16", "-o", "x.npy"], "cannot hold bfloat16"),

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from safetensors.numpy import load_file, save_file
 
@@ -18,6 +19,7 @@ import opwire as ow
 from opwire_app import cli
 from opwire_ops import dtypes
 from tests.client.puppet import Puppet, answer, refusal, reply
+from tests.support.models import onnx_model
 from tests.support.samples import assert_same
 from tests.support.servers import COMMAND, Server, environment
 
@@ -105,6 +107,8 @@ def test_put_from_safetensors(command, client, name):
         (["get", "absent", "-o", "good.npy"], "absent"),
         (["get", "a", "-o", "."], "not a regular file"),
         (["rm", "absent"], "absent"),
+        (["rm", "absent", "--graph"], "absent"),
+        (["rm", "../a", "--graph"], "cannot name"),
         (["backup", "."], "not empty"),
         (["backup", "good.npy"], "Not a directory"),
         (["backup", "no/such/parent"], "No such file"),
@@ -153,6 +157,25 @@ def test_ls_and_rm(command, client, name):
     assert listed() == [graph]
     command("rm", name, "--graph")
     assert listed() == []
+
+
+def test_rm_takes_an_imports_weights_with_its_graph_unless_another_reads_them(command, client, name):
+    weights = {"first": TABLE, "second": TABLE + 1, "third": TABLE + 2}
+    onnx.save(onnx_model("(float[3] x) => (y)", "y = Sum(x, first, second, third)", **weights), "model.onnx")
+    command("import", name, "model.onnx")
+    shared, *_ = (entry["name"] for entry in client.tensors() if entry["name"].startswith(name))
+    client.put_graph(other := f"{name}.other", {"y": ow.Stored(shared) + client.put(mine := f"{name}.mine", TABLE)})
+    assert command("rm", name, "--graph") == f"removed 2 weight(s)\nkept {shared}\n"
+    assert command("rm", other, "--graph") == ""
+    assert {entry["name"] for entry in client.tensors() if entry["name"].startswith(name)} == {shared, mine}
+
+
+def test_rm_of_a_damaged_graph(command, server, client, name):
+    client.put_graph(name, {"y": ow.Neg(TABLE)})
+    (path := server.store / "graphs" / f"{name}.msgpack").unlink()
+    path.write_text("?")
+    assert command("rm", name, "--graph") == ""
+    assert not path.exists()
 
 
 def test_the_token_comes_from_the_environment(command, monkeypatch):

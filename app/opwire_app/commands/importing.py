@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from opwire_app.commands import Url
+from opwire_app.commands import Url, connect
 from opwire_app.commands.listings import graph_row, print_table
 from opwire_ops.errors import InvalidArgument, show, suggest
 from opwire_ops.names import check_stored_name
@@ -35,12 +35,11 @@ def import_model(
 
     Its large weights become stored tensors. The graph and weights of an earlier import of NAME are replaced at once.
     """
-    from opwire import Client
     from opwire_app.commands.publishing import publish
 
     check_stored_name(name)
     outputs = _read(model, output)
-    with Client(url) as client:
+    with connect(url) as client:
         print_table([graph_row(publish(client, name, outputs))])
 
 

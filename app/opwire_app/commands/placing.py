@@ -28,4 +28,7 @@ def placed(path: Path) -> Iterator[Path]:
         raise InvalidArgument(f"cannot write {show(str(path))}: {error.strerror or error}") from None
     finally:
         with suppress(OSError):
-            shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
+            if partial.is_dir():
+                shutil.rmtree(partial)
+            else:
+                partial.unlink()

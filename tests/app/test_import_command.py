@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import opwire
+from opwire_app.commands import importing
 from opwire_ops.names import check_stored_name
 from tests.support.models import import_model, onnx_model, refusal_of
 from tests.support.servers import COMMAND, environment
@@ -125,6 +126,40 @@ def test_a_lost_reply_does_not_cost_the_new_graph_its_weights(server, client, mo
     monkeypatch.setattr(opwire.Client, "put_graph", lose_reply)
     refusal_of(import_model, server, "unsure", model(2))
     assert client.run_graph("unsure", {"ids": [0]})["picked"].tolist() == [[2, 2]]
+
+
+def test_a_weight_whose_reply_was_lost_is_removed(server, client, model, monkeypatch):
+    real = opwire.Client.put
+
+    def lose_reply(*arguments):
+        real(*arguments)
+        raise opwire.ConnectionFailed("the reply was lost")
+
+    monkeypatch.setattr(opwire.Client, "put", lose_reply)
+    refusal_of(import_model, server, "unheard", model())
+    assert not stored(client, "unheard.")
+
+
+def test_a_failed_import_that_cannot_clean_up_names_what_remains(server, client, model, monkeypatch, capsys):
+    def fail(*_):
+        raise opwire.ConnectionFailed("the network is down")
+
+    monkeypatch.setattr(opwire.Client, "delete", fail)
+    assert "since an op is" in refusal_of(importing.import_model, "digamma", model(), None, server.url)
+    first, second = sorted(stored(client, "digamma."))
+    pattern = first.removesuffix("0") + "*"
+    assert capsys.readouterr().err == (
+        f"opwire: unused weights may remain among the stored tensors {pattern}: the network is down\n"
+    )
+    assert second == first.removesuffix("0") + "1"
+
+
+def test_importing_again_keeps_a_weight_that_another_graph_reads(server, client, model):
+    import_model(server, "lender", model(3), "--output", "picked")
+    (weight,) = stored(client, "lender.")
+    client.put_graph("borrower", {"y": opwire.Gather(opwire.Stored(weight), 0)})
+    import_model(server, "lender", model(4))
+    assert client.run_graph("borrower")["y"].tolist() == [3, 3]
 
 
 def test_a_name_that_is_refused_leaves_no_weights(server, client, model):
