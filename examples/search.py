@@ -116,7 +116,8 @@ def main() -> None:
     args = parse_arguments()
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # it warns at every retry
     try:
-        tokenizer, table = load_tokenizer(), load_table() if args.command == "index" else None
+        tokenizer = load_tokenizer()
+        table = load_table() if args.command == "index" else None
     except OSError as error:
         sys.exit(f"cannot fetch {MODEL}: {str(error).splitlines()[0]}")
 

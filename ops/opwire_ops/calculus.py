@@ -39,6 +39,7 @@ def unbroadcast(gradient: Tensor, x: TensorLike, result: Tensor) -> Tensor:
 
 
 def identity(x: TensorLike) -> Op:
+    """`x` as an op of one output."""
     return ops.Reshape(x, ops.ShapeOf(x))
 
 
@@ -62,10 +63,11 @@ def ones_where(condition: Tensor) -> Tensor:
     return ops.Cast(condition, "int64")
 
 
-def share(seed: Tensor, count: Tensor, result: Tensor) -> Tensor:
+def share(seed: Tensor, count: TensorLike, result: Tensor) -> Tensor:
     """`seed / count` in the dtype of `result`, which may be too narrow to hold the count."""
     return ops.Cast(wide(seed) / wide(count), spec_of(result).dtype)
 
 
 def wide(x: TensorLike) -> Tensor:
+    """`x` in float64, for a formula whose steps could overflow or round in a narrower dtype."""
     return ops.Cast(x, "float64")

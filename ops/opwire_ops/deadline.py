@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from opwire_ops.errors import DeadlineExceeded
 
 # Work is counted in elements that a kernel moves, of about a nanosecond each.
-A_WAIT = 1 << 20  # on a lock or a disk
+A_WAIT = 1 << 20  # the work that one wait for a lock or a disk counts as
 
 GIVE_WAY: ContextVar[Callable[[], object]] = ContextVar("give_way", default=lambda: None)
 
@@ -29,7 +29,7 @@ class Deadline:
     def __init__(self, seconds: float = math.inf) -> None:
         self.at = time.monotonic() + seconds
         self.abandoned = False  # its client has gone
-        self.most_work = math.inf
+        self.most_work = math.inf  # that the thread on which the request is running now may take on
 
     def check(self) -> None:
         if self.abandoned:
@@ -38,6 +38,7 @@ class Deadline:
             raise DeadlineExceeded("the request ran past the server's time limit (timeout)")
 
     def afford(self, work: float) -> None:
+        """Call it before `work` begins, so that the request can start again on a thread that is kept for as much."""
         if work > self.most_work:
             raise TooHeavy(work)
 

@@ -1,7 +1,9 @@
 """The annotations of an op's fields. Each gives the field's role: its dtype rule and its place on the wire."""
 
+import math
 import numbers
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -70,8 +72,8 @@ class Field:
 
 
 def integer(value: Any) -> int:
-    whole = isinstance(value, numbers.Real) and not isinstance(value, bool) and value % 1 == 0
-    if not whole or not -(2**63) <= int(value) < 2**63:
+    whole = isinstance(value, numbers.Integral) or (isinstance(value, float | np.floating) and value.is_integer())
+    if not whole or isinstance(value, bool) or not -(2**63) <= int(value) < 2**63:
         raise InvalidArgument(f"expected a 64-bit integer, got {show(value)}")
     return int(value)
 
@@ -86,9 +88,10 @@ def _axes(value: Any) -> tuple[int, ...]:
 
 
 def _number(value: Any) -> float:
-    if not isinstance(value, numbers.Real) or isinstance(value, bool) or not -(2**1023) < value < 2**1023:  # type: ignore[operator]
-        raise InvalidArgument(f"expected a finite number, got {show(value)}")
-    return float(value)
+    with suppress(OverflowError):  # an integer that no float holds
+        if isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value):
+            return float(value)
+    raise InvalidArgument(f"expected a finite number, got {show(value)}")
 
 
 def _flag(value: Any) -> bool:

@@ -86,7 +86,8 @@ def _check(inference: Inference, y: TensorLike, wrt: Sequence[TensorLike]) -> No
     for position, x in enumerate(wrt):
         if type(x) in (int, float):  # Python shares one object among equal literals
             raise InvalidArgument(f"wrt[{position}] = {show(x)} is a plain number; use an array or a Placeholder")
-    for label, x in {"y": y, **{f"wrt[{position}]": x for position, x in enumerate(wrt)}}.items():
+    labelled = {"y": y} | {f"wrt[{position}]": x for position, x in enumerate(wrt)}
+    for label, x in labelled.items():
         if (dtype := inference.spec_of(x).dtype) not in dtypes.FLOATS:
             raise DtypeMismatch(f"{label} is {dtype}, but only floats have gradients")
 
@@ -148,10 +149,13 @@ def _total(pending: dict[Key, list[Tensor]], tensor: TensorLike, inference: Infe
     if not parts:
         return ops.ZerosLike(tensor)
     if len(parts) > 1:
-        sums = [ops.MergeAddOp(inputs=parts[first : first + _AT_ONCE]) for first in range(0, len(parts), _AT_ONCE)]
-        dtype = inference.spec_of(tensor).dtype
-        parts[:] = sums if len(sums) == 1 else [ops.Cast(reduce(ops.Add, map(wide, sums)), dtype)]
+        parts[:] = [_sum(parts, inference.spec_of(tensor).dtype)]
     return parts[0]
+
+
+def _sum(parts: list[Tensor], dtype: str) -> Tensor:
+    sums = [ops.MergeAddOp(inputs=parts[first : first + _AT_ONCE]) for first in range(0, len(parts), _AT_ONCE)]
+    return sums[0] if len(sums) == 1 else ops.Cast(reduce(ops.Add, map(wide, sums)), dtype)
 
 
 def _as_op(tensor: Tensor) -> Op:

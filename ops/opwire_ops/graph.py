@@ -28,11 +28,7 @@ class Graph:
             for tensor in pending:
                 source = tensor.op if isinstance(tensor, Output) else tensor
                 if not isinstance(source, Op):
-                    self.leaves[key_of(source)] = source
-                    if isinstance(source, Placeholder):
-                        self._claim(source.name, source)
-                    elif isinstance(source, Stored):
-                        self.stored[source.name] = source
+                    self._add_leaf(source)
                 elif id(source) not in seen:
                     seen.add(id(source))
                     if source._name:
@@ -43,6 +39,14 @@ class Graph:
                 stack.pop()
                 if node is not None:
                     self.nodes.append(node)
+
+    def _add_leaf(self, leaf: TensorLike) -> None:
+        self.leaves[key_of(leaf)] = leaf
+        if isinstance(leaf, Placeholder):
+            self._claim(leaf.name, leaf)
+        # A mention without a spec wins: a gradient over it has been put off, and only the server's spec expands that.
+        elif isinstance(leaf, Stored) and (leaf.name not in self.stored or self.stored[leaf.name].dtype):
+            self.stored[leaf.name] = leaf
 
     def _claim(self, name: str, owner: Op | Placeholder) -> None:
         if (other := self._named.setdefault(name, owner)) != owner:
@@ -57,12 +61,9 @@ class Graph:
     def names(self) -> dict[Key, str]:
         """A distinct name for each node and leaf: its own, or else `digamma`, `digamma_2`, ..., `input`, ..."""
         names = {key_of(owner): name for name, owner in self._named.items()}
-        supplies: dict[str, Iterator[str]] = {}
         stems = {key_of(node): node._stem for node in self.nodes} | dict.fromkeys(self.leaves, "input")
-        for key, stem in stems.items():
-            if key not in names:
-                names[key] = next(supplies.get(stem) or supplies.setdefault(stem, self._free_names(stem)))
-        return names
+        supplies = {stem: self._free_names(stem) for stem in set(stems.values())}
+        return names | {key: next(supplies[stem]) for key, stem in stems.items() if key not in names}
 
     def _free_names(self, stem: str) -> Iterator[str]:
         numbered = (stem if number == 1 else f"{stem}_{number}" for number in count(1))

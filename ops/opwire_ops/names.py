@@ -1,4 +1,4 @@
-"""What things may be called."""
+"""What stored tensors and saved graphs may be called."""
 
 import re
 

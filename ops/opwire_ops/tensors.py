@@ -17,7 +17,7 @@ from opwire_ops.untyped import Untyped
 if TYPE_CHECKING:
     from opwire_ops.op import Op
 
-Key: TypeAlias = tuple[int | str, int]
+Key: TypeAlias = tuple[int | str, int]  # an object's id or a name; then which output, or -1 for a stored tensor
 
 
 class Tensor:
@@ -138,6 +138,7 @@ def key_of(tensor: object) -> Key:
 
 
 def check_name(name: object) -> str:
+    """The name of a placeholder, a node or an output."""
     if not isinstance(name, str) or not name or not name.isprintable():
         raise InvalidArgument(f"a name is printable text of one character or more, got {show(name)}")
     return name

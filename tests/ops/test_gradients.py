@@ -196,6 +196,13 @@ def test_special_functions_at_the_edges_of_their_domains():
     np.testing.assert_array_equal(run(grad(ow.BetaInc(1, 1, x), x)), [np.nan, 1, np.nan])
 
 
+def test_a_stored_tensor_that_is_mentioned_with_and_without_its_spec():
+    typed, bare = ow.Stored("t", "float32", [3]), ow.Stored("t")
+    for slope in grad(typed * typed, bare), grad(bare * bare, typed), grad(bare * bare, bare) + typed:
+        with pytest.raises(ow.InvalidArgument, match=r"use client\.infer"):
+            slope.infer()
+
+
 X = np.array([1.0, 2.0])
 
 

@@ -59,6 +59,13 @@ def test_every_way_to_give_variadic_inputs():
     assert str(inspect.signature(ow.Concat)) == "(*inputs, axis=0)"
 
 
+def test_arguments_may_be_any_kind_of_number_or_spelling_of_a_dtype():
+    assert [ow.Matmul(X, X, alpha=alpha).alpha for alpha in (np.float32(0.5), 2, 1e308)] == [0.5, 2.0, 1e308]
+    assert [ow.GatherNd(X, X, dims).batch_dims for dims in (np.float16(1), np.uint8(1), 1.0)] == [1, 1, 1]
+    spellings = (9.0, "INT", np.int32, 10, "LONG", "Int64")
+    assert [ow.MergeMaxIndex(X, dtype=dtype).dtype for dtype in spellings] == [9, 9, 9, 10, 10, 10]
+
+
 def test_ops_are_immutable_and_compared_by_identity():
     op = ow.GatherNd(X, [[0]]).named("rows")
     with pytest.raises(AttributeError, match="replace"):
@@ -91,6 +98,10 @@ def test_a_copied_graph_runs(duplicate):
         (lambda: ow.MergeAddOp(*[X] * 4097), "1 to 4096 tensors"),
         (lambda: ow.MergeMaxIndex(X, dtype=5), "9 .int32. or 10"),
         (lambda: ow.MergeMaxIndex(X, dtype="nonsense"), "9 .int32. or 10"),
+        (lambda: ow.MergeMaxIndex(X, dtype="int"), "9 .int32. or 10"),
+        (lambda: ow.GatherNd(X, X, np.float64("inf")), "batch_dims"),
+        (lambda: ow.Matmul(X, X, alpha=10**400), "alpha: expected a finite number"),
+        (lambda: ow.Matmul(X, X, alpha=np.float32("nan")), "alpha: expected a finite number"),
         (lambda: ow.Cast(X, np.floating), "expected the name of a dtype"),
         (lambda: ow.Cast(X, "float"), "'FLOAT' in upper case"),
         (lambda: ow.build("digamma", [X, X]), r"got 2 input\(s\), but it takes 1"),
@@ -184,7 +195,8 @@ def test_out_is_written_only_if_everything_fits():
 
 
 def test_importing_opwire_imports_nothing_heavy():
-    program = "import sys, opwire; print(*sorted({'numba', 'fastapi', 'scipy', 'pydantic'} & set(sys.modules)))"
+    heavy = {"numba", "fastapi", "scipy", "pydantic", "onnx", "tensorflow", "ray"}
+    program = f"import sys, opwire; print(*sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "\n"
 
 

@@ -72,7 +72,8 @@ class Squeeze(_Reshaping, name="squeeze", onnx=["Squeeze"], tensorflow=["Squeeze
         for axis in axes:
             if x.shape[axis] not in (1, None):
                 raise ShapeMismatch(f"axis {axis} of x has size {x.shape[axis]}, expected 1")
-        return [Spec(x.dtype, [n for axis, n in enumerate(x.shape) if (axis not in axes if axes else n != 1)])]
+        dropped = axes or [axis for axis, size in enumerate(x.shape) if size == 1]
+        return [Spec(x.dtype, [size for axis, size in enumerate(x.shape) if axis not in dropped])]
 
     def _compute(self, x: Array) -> list[Array]:
         return [x.squeeze(axes_of(self.axes, x.ndim) or None)]

@@ -45,14 +45,14 @@ class Matmul(Op, name="matmul", onnx=["MatMul"], tensorflow=["MatMul", "BatchMat
         require_rank("x", x, 1)
         require_rank("y", y, 1)
         left, right = _transposed(x.shape, self.transpose_x), _transposed(y.shape, self.transpose_y)
-        inner = left[-1], right[-2:][0]
+        inner = left[-1], right[-2 if len(right) > 1 else 0]
         if None not in inner and inner[0] != inner[1]:
             raise ShapeMismatch(
                 f"x of shape {text(left)} and y of shape {text(right)}, after any transposes, "
                 f"have inner dimensions {inner[0]} and {inner[1]}, expected equal ones"
             )
         batch = broadcast(**{"x's batch": left[:-2], "y's batch": right[:-2]})
-        matrix = left[-2:-1] + right[-2:][1:]
+        matrix = left[-2:-1] + right[1:][-1:]  # a vector gives no axis
         return [Spec(x.dtype, batch + _transposed(matrix, self.transpose_z))]
 
     def _compute(self, x: Array, y: Array) -> list[Array]:

@@ -1,16 +1,19 @@
 """Merges: ops that combine tensors of one shape element by element, and their gradients."""
 
+import numbers
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
 from opwire_ops import catalog as ops
+from opwire_ops import dtypes
 from opwire_ops.addresses import Addresses
-from opwire_ops.calculus import spec_of, wide
+from opwire_ops.calculus import share
 from opwire_ops.dtypes import Array
-from opwire_ops.errors import InvalidArgument, show
-from opwire_ops.fields import Argument, Number, NumberList, NumberSpecList
+from opwire_ops.errors import InvalidArgument, OpwireError, show
+from opwire_ops.fields import Argument, Number, NumberList, NumberSpecList, integer
 from opwire_ops.op import Example, Gradients, Variadic
 from opwire_ops.reductions import MAX, MEAN, SUM, Reduction, merge
 from opwire_ops.spec import Shape, Spec, agree
@@ -70,7 +73,7 @@ class MergeAvg(_Merge, name="mergeavg", onnx=["Mean"], init=False):
     examples = [Example(inputs=_INPUTS, result=[2.0, 3.0])]
 
     def _vjp(self, seed: Tensor) -> Gradients:
-        return {"inputs": [ops.Cast(wide(seed) / len(self.inputs), spec_of(self).dtype)] * len(self.inputs)}
+        return {"inputs": [share(seed, len(self.inputs), self)] * len(self.inputs)}
 
 
 class MergeMax(_Merge, name="mergemax", init=False):
@@ -84,13 +87,12 @@ class MergeMax(_Merge, name="mergemax", init=False):
 
 
 def _dtype_code(value: Any) -> int:
-    for code, name in _INDEX_DTYPES.items():
-        if isinstance(value, int | str | type | np.dtype | np.integer) and value in (
-            code,
-            name,
-            np.dtype(name),
-        ):
-            return code
+    """ND4J's code for an index dtype, which may also be given as any other dtype is."""
+    with suppress(OpwireError):
+        given = integer(value) if isinstance(value, numbers.Number) else dtypes.parse(value)
+        for code, name in _INDEX_DTYPES.items():
+            if given in (code, name):
+                return code
     raise InvalidArgument(f"expected 9 (int32) or 10 (int64), got {show(value)}")
 
 
@@ -196,6 +198,6 @@ class MergeMaxBp(_MergeBp, name="mergemax_bp", init=False):
 
     def _vjp(self, *seeds: Tensor) -> Gradients:
         zeros = ops.ZerosLike(seeds[0])
-        shares = MergeMaxBp(inputs=self.inputs, grad=zeros + 1)
-        total = MergeAddOp(*(seed * share for seed, share in zip(seeds, shares, strict=True)))
+        weights = MergeMaxBp(inputs=self.inputs, grad=zeros + 1)
+        total = MergeAddOp(*(seed * weight for seed, weight in zip(seeds, weights, strict=True)))
         return {"inputs": [zeros] * len(seeds), "grad": total}

@@ -47,14 +47,16 @@ class TopK(Op, name="top_k", onnx=["TopK"], tensorflow=["TopKV2"]):
             return [np.empty(shape, x.dtype), np.empty(shape, np.int64)]
         values = _sortable(x).reshape(-1, x.shape[-1])
         keys = -values if values.dtype.kind == "f" else ~values  # ascending keys, with no overflow
-        # Only the values that reach each row's kth need sorting.
-        rows, columns = np.nonzero(~(keys > np.partition(keys, count - 1)[:, count - 1, None]))
+        # Only the values that reach each row's kth need sorting. Unlike `<=`, "not >" keeps a row whose kth is NaN.
+        kth = np.partition(keys, count - 1)[:, [count - 1]]
+        rows, columns = np.nonzero(~(keys > kth))
         ranked = columns[np.lexsort((keys[rows, columns], rows))]
-        indices = ranked[np.searchsorted(rows, np.arange(len(keys)))[:, None] + np.arange(count)].reshape(shape)
+        starts = np.searchsorted(rows, np.arange(len(keys)))
+        indices = ranked[starts[:, None] + np.arange(count)].reshape(shape)
         return [np.take_along_axis(x, indices, -1), indices]
 
     def _scratch(self, size: int, x: Array, k: Array) -> int:
-        return 48 * x.size if size else 0
+        return 56 * x.size if size else 0
 
     def _vjp(self, seed: Tensor, _: Tensor) -> Gradients:
         rank = rank_of(self.x)
@@ -77,7 +79,8 @@ class Unique(Op, name="unique", tensorflow=["Unique"]):
 
     def _compute(self, x: Array) -> list[Array]:
         _, first, inverse = np.unique(_sortable(x).ravel(), return_index=True, return_inverse=True)
-        return [x.ravel()[np.sort(first)], first.argsort().argsort()[inverse].reshape(x.shape)]
+        positions = first.argsort().argsort()  # of the sorted values, in order of first appearance
+        return [x.ravel()[np.sort(first)], positions[inverse].reshape(x.shape)]
 
     def _scratch(self, size: int, x: Array) -> int:
         return 56 * x.size

@@ -11,13 +11,14 @@ from opwire_ops.dtypes import Array
 from opwire_ops.fields import Number, Order
 from opwire_ops.numerics.digamma_roots import mend_near_roots
 from opwire_ops.op import Example, Gradients, Op
-from opwire_ops.rounding import RealFunction
+from opwire_ops.real_function import RealFunction
 from opwire_ops.tensors import Tensor
 
 
 def _through_last(op: Op, seed: Tensor, slope: Tensor) -> Gradients:
     """The gradient of the last input alone, given the derivative in float64."""
-    last, slope = op._operands[-1], ops.Select(ops.Equals(op, op), slope, math.nan)  # outside the domain
+    last = op._operands[-1]
+    slope = ops.Select(ops.Equals(op, op), slope, math.nan)  # NaN wherever the function is
     return {last.label: ops.Cast(unbroadcast(wide(seed) * slope, last.tensor, op), spec_of(op).dtype)}
 
 

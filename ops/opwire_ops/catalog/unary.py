@@ -8,7 +8,7 @@ from opwire_ops.calculus import spec_of
 from opwire_ops.dtypes import Array
 from opwire_ops.fields import DArg, Data, Number
 from opwire_ops.op import Example, Gradients, Op
-from opwire_ops.rounding import RealFunction
+from opwire_ops.real_function import RealFunction
 from opwire_ops.spec import Spec
 from opwire_ops.tensors import Tensor
 

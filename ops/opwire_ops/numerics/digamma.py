@@ -1,10 +1,9 @@
 """The digamma function, accurate on the whole real line."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
-Floats = NDArray[np.float64]
+from opwire_ops.numerics import Floats
 
 
 def digamma(x: Floats) -> Floats:

@@ -1,9 +1,8 @@
 """Products without rounding, for differences that would otherwise cancel to noise."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from opwire_ops.numerics import Floats
 
 
 def product(x: Floats, y: Floats) -> tuple[Floats, Floats]:

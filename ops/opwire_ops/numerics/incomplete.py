@@ -5,9 +5,7 @@ from numpy.polynomial.polynomial import polyval
 from numpy.typing import NDArray
 from scipy import special
 
-from opwire_ops.numerics import exact
-
-Floats = NDArray[np.float64]
+from opwire_ops.numerics import Floats, exact
 
 _TINY, _HUGE = 1e-20, 1e40  # a parameter beyond these has reached its limiting form, to within rounding
 _LOG_SERIES = np.array([2 * (-1) ** k / k for k in range(3, 22)])

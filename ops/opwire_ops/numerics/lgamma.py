@@ -2,10 +2,9 @@
 
 import numpy as np
 from numpy.polynomial.polynomial import polyval
-from numpy.typing import NDArray
 from scipy import special
 
-Floats = NDArray[np.float64]
+from opwire_ops.numerics import Floats
 
 _TAYLOR_AT_2 = np.array([0, special.psi(2), *((-1) ** k * special.zeta(k, 2) / k for k in range(2, 28))])
 

@@ -1,14 +1,11 @@
 """The derivatives of digamma, at any order and on the whole real line."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
-from opwire_ops.numerics import exact
+from opwire_ops.numerics import Floats, exact
 from opwire_ops.numerics.digamma import digamma
 from opwire_ops.numerics.zeta import scaled_zeta, two_sided_sum
-
-Floats = NDArray[np.float64]
 
 _LARGEST_FACTORIAL = 170
 _INVERSE_E, _INVERSE_E_REST = 0.36787944117144233, -1.2428753672788363e-17

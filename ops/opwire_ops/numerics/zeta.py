@@ -6,9 +6,8 @@ from numpy.polynomial.polynomial import polyval
 from numpy.typing import NDArray
 from scipy import special
 
+from opwire_ops.numerics import Floats
 from opwire_ops.numerics.digamma import cot_pi
-
-Floats = NDArray[np.float64]
 
 _HUGE = 1e300  # stands in for inf where the result overflows anyway, so that a product with 0 is not NaN
 _DIRECT_TERMS = 10
