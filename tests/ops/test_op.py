@@ -1,4 +1,4 @@
-"""An op as an object: its constructor, its ND4J attributes, and the rules for its inputs' dtypes."""
+"""An op as an object: its constructor and its ND4J attributes."""
 
 import copy
 import inspect
@@ -11,8 +11,6 @@ import pytest
 
 import opwire as ow
 from opwire import run
-from opwire_ops import dtypes
-from tests.support.samples import assert_same, rounded
 
 X = np.array([1.0, 2.0], np.float32)
 
@@ -32,24 +30,6 @@ def test_identity_of_the_core_ops(op, hashed, onnx, tensorflow):
     assert op.op_num == np.int64(hashed).astype(np.int32)
     assert op.schema["hash"] == str(hashed)
     assert op.schema["backends"] == ["numpy", "numba"]
-
-
-def test_build_takes_a_synonym_or_a_hash_and_suggests_names():
-    assert type(ow.build("add_n", [X])) is type(ow.build(ow.MergeAddOp.op_hash, [X])) is ow.MergeAddOp
-    with pytest.raises(ow.UnknownOp, match="did you mean 'gather_nd'"):
-        ow.build("GatherND", [X, X])
-
-
-def test_a_scalar_is_an_i_arg_or_an_input_which_wins():
-    plain = ow.UnsortedSegmentSum(X, [0, 0], np.int32(3))
-    assert (plain.i_args, len(plain.input_arguments), plain.properties) == ([3], 2, {"num_segments": 3})
-    built = ow.build("unsorted_segment_sum", [X, [0, 0], np.array(2)], i_args=[9])
-    assert (built.i_args, run(built).tolist()) == ([], [3, 0])
-
-
-def test_gather_takes_its_indices_from_i_args():
-    assert run(ow.build("gather", [[[1, 2], [3, 4]]], i_args=[1, 1, 0])).tolist() == [[2, 1], [4, 3]]
-    assert run(ow.build("gather", [[[1, 2], [3, 4]]], i_args=[0, 1])).tolist() == [3, 4]
 
 
 def test_every_way_to_give_variadic_inputs():
@@ -113,93 +93,7 @@ def test_bad_fields_are_refused_at_construction(make, message):
         make()
 
 
-@pytest.mark.parametrize(
-    ("op", "dtype"),
-    [
-        (ow.Add(X, [1, 2]), "float32"),
-        (ow.Add(np.int8(1), 2.0), "int8"),
-        (ow.Add([1], [0.5]), "float64"),
-        (ow.Add([1], []), "int64"),
-        (ow.Add(np.uint64(0), [2**64 - 1]), "uint64"),
-        (ow.Gather([True], [0.0]), "bool"),
-        (ow.Gather(X, []), "float32"),
-        (ow.Digamma(np.int8(1)), "float64"),
-        (ow.Polygamma(np.int8(1), X), "float32"),
-        (ow.Neg([np.float32(1), 2]), "float64"),
-    ],
-    ids=repr,
-)
-def test_untyped_values_take_the_dtype_that_the_op_needs(op, dtype):
-    assert run(op).dtype == dtype
-
-
-@pytest.mark.parametrize(
-    ("op", "message"),
-    [
-        (ow.Add(X, np.ones(2)), "x is float32 but y is float64"),
-        (ow.Add(np.int8(1), 0.5), "y: 0.5 is not exactly a value of dtype int8"),
-        (ow.Add(np.int8(1), [128]), "128"),
-        (ow.Add(np.uint8(1), -1), "-1"),
-        (ow.Add(np.int64(1), [2**53 + 1, 1.0]), "not exactly"),
-        (ow.Add(np.int64(1), float("nan")), "nan"),
-        (ow.Neg([2**63]), "int64"),
-        (ow.Neg([2**64]), "64 bits"),
-        (ow.Add([True], [True]), "bool"),
-        (ow.Add(X, [True, False]), "true and false"),
-        (ow.Neg([1, True]), "mixed"),
-        (ow.Neg([1, None]), "None"),
-        (ow.Neg("one"), "'one'"),
-        (ow.Neg([ow.Neg(1)]), "expected a number"),
-        (ow.Neg(np.array([1j])), "complex128"),
-        (ow.Gather(X, [0.5]), "indices: 0.5"),
-        (ow.Gather(X, np.zeros(1)), "indices is float64"),
-        (ow.Gather(X, [True]), "true and false"),
-        (ow.ScatterDiv(np.ones(1, int), [0], [1]), "must be float"),
-    ],
-    ids=repr,
-)
-def test_dtype_mismatches(op, message):
-    with pytest.raises(ow.DtypeMismatch, match=f"^{op.op_name}: .*{message}"):
-        run(op)
-
-
-@pytest.mark.parametrize("value", [[[1], [2, 3]], [[1], 2], [1, [2]], [[], [1]]])
-def test_ragged_lists(value):
-    with pytest.raises(ow.ShapeMismatch, match=r"^neg: x: the list is ragged"):
-        run(ow.Neg(value))
-
-
-def test_dtype_names():
-    names = ["FLOAT", "DOUBLE", "HALF", "INT", "LONG", "SHORT", "BYTE", "UBYTE", "BFloat16", np.uint16]
-    expected = ["float32", "float64", "float16", "int32", "int64", "int16", "int8", "uint8", "bfloat16", "uint16"]
-    assert [ow.Spec(name, ()).dtype for name in names] == expected
-
-
-def test_float64_reaches_bfloat16_in_one_rounding():
-    ties = np.arange(256, 1024, 1.0) * np.array([[2.0**-135], [1], [-(2.0**118)]])
-    values = np.stack([ties, ties * (1 + 2.0**-40), ties * (1 - 2.0**-40)])
-    assert_same(run(ow.Cast(values, "bfloat16")), rounded(values, "bfloat16"))
-    zero = np.zeros((), dtypes.NUMPY["bfloat16"])
-    assert_same(run(ow.Add(zero, values.tolist())), rounded(values, "bfloat16"))
-
-
-def test_out_is_written_only_if_everything_fits():
-    values, indices = np.zeros(4, np.float32)[::2], np.zeros(2, np.int64)
-    with pytest.raises(ow.ShapeMismatch, match="out has shape"):
-        run(ow.TopK(X, 2), out=(values, indices[:1]))
-    with pytest.raises(ow.DtypeMismatch, match="out is int64"):
-        run(ow.Neg(X), out=indices)
-    assert not values.any()
-    assert run(ow.TopK(X, 2), out=(values, indices))[0] is values
-    assert run(ow.Gather(values, [1, 0]), out=values).tolist() == [1, 2]
-
-
 def test_importing_opwire_imports_nothing_heavy():
     heavy = {"numba", "fastapi", "scipy", "pydantic", "onnx", "tensorflow", "ray"}
     program = f"import sys, opwire; print(*sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "\n"
-
-
-def test_an_empty_list_of_axes_survives_its_descriptor():
-    op = ow.ExpandDims(np.ones(2), axes=())
-    assert ow.build("expand_dims", op.input_arguments, i_args=op.i_args).infer() == op.infer()

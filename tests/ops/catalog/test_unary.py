@@ -1,0 +1,38 @@
+"""Elementwise ops on one tensor, at the edges where NumPy overflows or is undefined."""
+
+import math
+
+import numpy as np
+import pytest
+
+import opwire
+from opwire import run
+from opwire_ops import dtypes
+from tests.support.samples import assert_same, rounded
+
+floats = pytest.mark.parametrize("dtype", dtypes.FLOATS)
+
+
+@floats
+def test_sigmoid_and_softplus_and_their_gradients_stay_finite(dtype):
+    low, high = dtypes.finite_range(dtype)
+    x = rounded([low, -800, 0, 800, high], dtype)
+    sigmoid, softplus = opwire.Sigmoid(x), opwire.Softplus(x)
+    assert_same(run(sigmoid), rounded([0, 0, 0.5, 1, 1], dtype))
+    assert_same(run(softplus), rounded([0, 0, math.log(2), 800, high], dtype))
+    assert_same(run(opwire.grad(sigmoid, x)), rounded([0, 0, 0.25, 0, 0], dtype))
+    assert_same(run(opwire.grad(softplus, x)), rounded([0, 0, 0.5, 1, 1], dtype))
+
+
+@pytest.mark.parametrize("dtype", dtypes.INTEGERS)
+def test_cast_to_an_integer_truncates_and_saturates(dtype):
+    low, high = dtypes.finite_range(dtype)
+    x = [math.nan, math.inf, -math.inf, 1e30, float(high) + 1, 2.9, -0.9]
+    assert run(opwire.Cast(x, dtype)).tolist() == [0, high, low, high, high, 2, 0]
+
+
+def test_cast_between_every_pair_of_dtypes():
+    for source in dtypes.ALL:
+        for target in dtypes.ALL:
+            x = np.array([0, 1], dtypes.NUMPY[source])
+            assert_same(run(opwire.Cast(x, target)), np.array([0, 1], dtypes.NUMPY[target]))
