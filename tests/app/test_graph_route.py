@@ -81,7 +81,7 @@ def test_a_chain_at_the_limit_and_its_gradient(server):
         ([node("a", "neg", "xs")], {}, r"node 'a' \(neg\): 'xs' is not the name of .* did you mean 'x'"),
         ([node("a", "neg", "x:1")], {}, "'x:1' does not exist"),
         ([node("b", "neg", "x")], {}, "outputs: 'a' is not the name"),
-        ([node("a", "neg", "x", "x")], {}, r"^node 'a' \(neg\): got 2 input"),
+        ([node("a", "neg", "x", "x")], {}, "^node 'a': neg: got 2 input"),
         ([node("a", "neg", [1])], {}, "node 'a': inputs: expected a single value"),
         ([{"name": "a"}], {}, r"nodes\[0\]: the field 'op' is missing"),
         ([node("a", "neg", "x")], {"outputs": []}, "asks for nothing"),

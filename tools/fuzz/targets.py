@@ -64,7 +64,7 @@ def tensor(reader: type[Value], data: bytes) -> None:
     found = read_tensor(_root(reader, data))
     if isinstance(found, Untyped) and reader is JsonValue:
         np.testing.assert_array_equal(found.values.astype(float), np.array(json.loads(data), float), strict=True)
-    _encode([found.typed(found.written or "float64") if isinstance(found, Untyped) else found])
+    _encode([found.as_written() if isinstance(found, Untyped) else found])
 
 
 def one_op(reader: type[Value], data: bytes) -> None:

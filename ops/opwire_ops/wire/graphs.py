@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opwire_ops.errors import InvalidArgument, OpwireError, show, within
+from opwire_ops.fields import integer
 from opwire_ops.gradients import grad
 from opwire_ops.graph import Graph, node_label
 from opwire_ops.limits import MAX_GRAPH_INPUTS, MAX_INPUTS, MAX_NODES
@@ -50,10 +51,10 @@ class GraphText:
         return Request(Graph(outputs), self.backend, _result_names(self.outputs, self.grad), self.into)
 
     def without_inputs(self) -> dict[str, Any]:
-        """Its other fields, as plain values."""
-        nodes = [{"name": n.name, "op": {"name": n.op.op_name, **n.arguments}, "inputs": n.inputs} for n in self.nodes]
-        optional = {"grad": self.grad, "backend": self.backend != "auto" and self.backend, "into": self.into}
-        return {"nodes": nodes, "outputs": self.outputs} | {name: value for name, value in optional.items() if value}
+        """Its other fields, as plain values. It must have linked, which checks them."""
+        fields = {"nodes": list(map(_plain_node, self.nodes)), "outputs": self.outputs}
+        optional = {"grad": self.grad, "backend": None if self.backend == "auto" else self.backend, "into": self.into}
+        return fields | {name: value for name, value in optional.items() if value}
 
 
 def read_graph_text(body: Fields, specs: bool) -> GraphText:
@@ -90,6 +91,16 @@ def with_feeds(saved: Request, open_inputs: Collection[str], feeds: Mapping[str,
         if isinstance(leaf, Placeholder) and leaf.name not in feeds:
             raise InvalidArgument(f"the graph's input {show(leaf.name)} is missing")
     return saved._replace(feeds=feeds)
+
+
+def _plain_node(node: Node) -> dict[str, Any]:
+    """JSON's integers may be too long for msgpack: JavaScript writes 1e20 as one."""
+    descriptor = {"name": node.op.op_name, **node.arguments}
+    for kind, convert in ("i_args", integer), ("t_args", float):
+        if kind in descriptor:
+            with within(f"{node.label}: {kind}"):
+                descriptor[kind] = list(map(convert, descriptor[kind]))
+    return {"name": node.name, "op": descriptor, "inputs": node.inputs}
 
 
 def _result_names(outputs: list[str], asked: Mapping[str, Any]) -> list[str]:

@@ -21,6 +21,8 @@ _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
 _NON_FINITE_RUN = re.compile(rb'(?:NaN|Infinity|-Infinity)[^"]*')
 _NEGATIVE_ZERO = re.compile(rb"-0(?<![eE]-0)(?=[],])")  # as Go and jq write that float
 _COMMA = re.compile(b",")
+_FAULT = re.compile(r"(?<=malformed: ).* \(byte (?P<position>[0-9]+)\)")
+_EXCERPT = 40  # bytes of a body that a message quotes
 _BLOCK = 1 << 16  # bytes that are worked on at one time; the copies of one block are too small to count
 _A_MARK = 8  # bytes that finding a shape works in, for each bracket and comma
 _QUOTING = 7  # times its size, that quoting the bare words in a body works in
@@ -30,6 +32,13 @@ _decode_raw = msgspec.json.Decoder(Raw).decode
 
 class _Key(str):
     """A type that msgspec does not know, so it calls a hook for each key."""
+
+
+class _Stop(Exception):
+    """Ends a decode from a hook, where msgspec would rewrite a ValueError as its own."""
+
+
+_ENTRIES = dict[_Key, Raw]
 
 
 class JsonValue(Value):
@@ -43,9 +52,7 @@ class JsonValue(Value):
 
     @classmethod
     def root(cls, body: memoryview, allowance: Allowance) -> Self:
-        if b"\0" in (start := bytes(body[:4])):
-            raise Malformed("not valid JSON: it must be UTF-8, and looks like UTF-16 or binary data")
-        if start.startswith(codecs.BOM_UTF8):
+        if bytes(body[: len(codecs.BOM_UTF8)]) == codecs.BOM_UTF8:
             body = body[len(codecs.BOM_UTF8) :]
         if _may_have_bare_words(body):
             allowance.lease.reserve(room := _QUOTING * len(body), "JSON with NaN or Infinity")
@@ -55,7 +62,10 @@ class JsonValue(Value):
 
     @staticmethod
     def _checked(body: memoryview) -> Raw:
-        return _decode_raw(body)
+        try:
+            return _decode_raw(body)
+        except msgspec.DecodeError as error:
+            raise _syntax_error(str(error), body) from None
 
     def _entries(self, most: int) -> dict[str, Raw]:
         keys: dict[str, None] = {}
@@ -105,11 +115,12 @@ class JsonValue(Value):
         return join(_numbers_in([] if 0 in shape else blocks)).reshape(shape)
 
 
-_ENTRIES = dict[_Key, Raw]
-
-
-class _Stop(Exception):
-    """Ends a decode from a hook, where msgspec would rewrite a ValueError as its own."""
+def _syntax_error(complaint: str, body: memoryview) -> Malformed:
+    """msgspec gives a fault's position. The text there is what shows a comment, a single quote or UTF-16."""
+    if fault := _FAULT.search(complaint):
+        excerpt = body[max(0, int(fault["position"]) - _EXCERPT // 2) :][:_EXCERPT]
+        complaint = f"{fault[0]}, near {show(str(excerpt, errors='replace'))}"
+    return Malformed(f"not valid JSON in UTF-8: {complaint}")
 
 
 @cache
@@ -165,7 +176,7 @@ def _refuse_strangers(text: bytes) -> None:
     if b'"' in text:
         text = text.replace(b'"NaN"', b"").replace(b'"Infinity"', b"").replace(b'"-Infinity"', b"")
         if (start := text.find(b'"') + 1) > 0:
-            word = text[start : start + 40].partition(b'"')[0].decode(errors="replace")
+            word = text[start : start + _EXCERPT].partition(b'"')[0].decode(errors="replace")
             raise DtypeMismatch(f"expected a number, got the string {show(word)}")
 
 

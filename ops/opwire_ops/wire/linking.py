@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 from opwire_ops.builder import build
-from opwire_ops.errors import InvalidArgument, OpwireError, show, suggest, within
+from opwire_ops.errors import InvalidArgument, show, suggest, within
 from opwire_ops.graph import node_label
 from opwire_ops.op import Op
 from opwire_ops.tensors import TensorLike
@@ -19,6 +19,10 @@ class Node(NamedTuple):
     op: type[Op]
     arguments: dict[str, Any]
     inputs: list[str]
+
+    @property
+    def label(self) -> str:
+        return node_label(self.name, self.op.op_name)
 
 
 class Scope:
@@ -56,7 +60,7 @@ class Scope:
     def _in_order(self) -> list[str]:
         sorter: TopologicalSorter[str] = TopologicalSorter()
         for node in self._nodes.values():
-            with within(node_label(node.name, node.op.op_name)):
+            with within(node.label):
                 sorter.add(node.name, *(self._split(reference)[0] for reference in node.inputs))
         try:
             return list(sorter.static_order())
@@ -66,8 +70,7 @@ class Scope:
             raise InvalidArgument(f"the graph has a cycle: {path}") from None
 
     def _build(self, node: Node) -> Op:
-        try:
-            return build(node.op.op_name, list(map(self.find, node.inputs)), **node.arguments).named(node.name)
-        except OpwireError as error:
-            error.args = (str(error).removeprefix(f"{node.op.op_name}: "),)
-            raise error.at(node_label(node.name, node.op.op_name)) from None
+        with within(node.label):
+            inputs = list(map(self.find, node.inputs))
+        with within(f"node {show(node.name)}"):  # `build` names the op
+            return build(node.op.op_name, inputs, **node.arguments).named(node.name)

@@ -103,9 +103,10 @@ def read_descriptor(value: Value) -> tuple[type[Op], dict[str, Any]]:
     if others and others != [op]:
         raise InvalidArgument(f"the name is that of {op.op_name}, but the hash is that of {others[0].op_name}")
     arguments: dict[str, Any] = {}
-    for kind in fields.keys() - {"name", "hash"}:
-        with within(f"{op.op_name}: {kind}"):
-            arguments[kind] = fields[kind].scalars(MAX_INPUTS)
+    for kind in ARGUMENT_KINDS:
+        if kind in fields:
+            with within(f"{op.op_name}: {kind}"):
+                arguments[kind] = fields[kind].scalars(MAX_INPUTS)
     return op, arguments
 
 

@@ -60,6 +60,8 @@ class Value(ABC):
     @classmethod
     def root(cls, body: memoryview, allowance: Allowance) -> Self:
         """A whole body, after one pass that checks its syntax and keeps nothing."""
+        if not body:
+            raise Malformed(f"it is empty, expected {cls.format}")
         return cls(cls._decoded(cls._checked, body), allowance)
 
     @property

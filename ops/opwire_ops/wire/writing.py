@@ -27,6 +27,14 @@ _SMALL = 1 << 15  # bytes that are cheaper to copy than to send apart
 _BLOCK = 1 << 14  # numbers that are Python objects at one time
 _SPELLINGS = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
+# A tensor's keys in msgpack: each in its shortest form, and in one that is longer by 1, 2 and 4 bytes in turn.
+_KEYS = (
+    (b"\xa5dtype", b"\xd9\x05dtype"),
+    (b"\xa5shape", b"\xda\0\x05shape"),
+    (b"\xa4data", b"\xdb\0\0\0\x04data"),
+)
+_KEYS_SIZE = 1 + sum(len(shortest) for shortest, _ in _KEYS)
+
 _pack = msgspec.msgpack.Encoder().encode
 
 
@@ -59,19 +67,10 @@ def msgpack_head(dtype: str, shape: tuple[int, ...], position: int = 0) -> bytes
     if (size := math.prod(shape) * dtypes.NUMPY[dtype].itemsize) >= 2**32:
         raise TooLarge(f"a tensor of {size} bytes is over msgpack's fixed limit of 4 GiB")
     values = [_pack(dtype), _pack(shape), b"\xc6" + size.to_bytes(4)]
-    # A string's header may take 0, 1, 2 or 4 bytes more than it needs, so the three keys can put the data on an
-    # 8-byte boundary, where the reader uses it in place.
+    # The longer keys put the data on an 8-byte boundary, where the reader uses it in place.
     padding = -(position + _KEYS_SIZE + sum(map(len, values))) % 8
     keys = [spellings[bool(padding >> bit & 1)] for bit, spellings in enumerate(_KEYS)]
     return b"\x83" + b"".join(key + value for key, value in zip(keys, values, strict=True))
-
-
-_KEYS = (
-    (b"\xa5dtype", b"\xd9\x05dtype"),
-    (b"\xa5shape", b"\xda\0\x05shape"),
-    (b"\xa4data", b"\xdb\0\0\0\x04data"),
-)
-_KEYS_SIZE = 1 + sum(len(shortest) for shortest, _ in _KEYS)
 
 
 def _plain(tensor: Untyped | Spec | Stored) -> Any:

@@ -2,48 +2,22 @@
 
 import json
 import math
+import re
 
-import msgpack
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis.extra import numpy as arrays
 
 import opwire
-from opwire_ops.memory import Budget, Lease
 from opwire_ops.untyped import from_python
 from opwire_ops.wire.json_values import JsonValue
 from opwire_ops.wire.msgpack_values import MsgpackValue
 from opwire_ops.wire.tensors import read_tensor
-from opwire_ops.wire.values import Allowance
-from opwire_ops.wire.writing import to_json, to_msgpack
+from tests.ops.wire.bodies import value_of
 from tests.support.samples import assert_same
-from tests.support.servers import unpacked
 
-ARRAYS = arrays.arrays(
-    st.sampled_from(["bool", "int8", "int64", "uint64", "float16", "float32", "float64"]),
-    arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=3),
-)
 TREES = st.recursive(st.integers(0, 3), lambda inner: st.lists(inner, max_size=3), max_leaves=12)
-
-
-def value_of(reader, body):
-    return reader.root(memoryview(body), Allowance(2**30, Lease(Budget(2**32))))
-
-
-@pytest.fixture(params=["compact", "indented", "msgpack"])
-def read(request):
-    if request.param == "msgpack":
-        return lambda value: read_tensor(value_of(MsgpackValue, msgpack.packb(value)))
-    indent = 1 if request.param == "indented" else None
-    return lambda value: read_tensor(value_of(JsonValue, json.dumps(value, indent=indent).encode()))
-
-
-@given(ARRAYS)
-def test_flat_and_nested_lists(read, array):
-    for data in (array.tolist(), array.ravel().tolist()):
-        assert_same(read({"dtype": array.dtype.name, "shape": array.shape, "data": data}), array)
 
 
 @settings(max_examples=400)
@@ -110,63 +84,6 @@ def test_only_numbers_may_be_in_a_list(read, item):
         read([1, item])
 
 
-@pytest.mark.parametrize(
-    ("tensor", "error"),
-    [
-        ({"dtype": "int8", "shape": [3], "data": [1, 2]}, opwire.ShapeMismatch),
-        ({"dtype": "int8", "shape": [2, 1], "data": [[1, 2]]}, opwire.ShapeMismatch),
-        ({"dtype": "int8", "shape": [2**40, 2**40], "data": []}, opwire.ShapeMismatch),
-        ({"dtype": "int8", "shape": [0, 2**40, 2**40], "data": []}, opwire.InvalidArgument),
-        ({"dtype": "int8", "shape": [-1], "data": [1]}, opwire.InvalidArgument),
-        ({"dtype": "int8", "shape": [None], "data": [1]}, opwire.InvalidArgument),
-        ({"dtype": "int8", "shape": ["1"], "data": [1]}, opwire.InvalidArgument),
-        ({"dtype": "int8", "shape": [1] * 33, "data": [1]}, opwire.InvalidArgument),
-        ({"dtype": "int8", "data": [300]}, opwire.DtypeMismatch),
-        ({"dtype": "bool", "data": [2]}, opwire.DtypeMismatch),
-        ({"dtype": "object", "data": [1]}, opwire.InvalidArgument),
-        ({"data": [1]}, opwire.InvalidArgument),
-    ],
-)
-def test_bad_tensors(read, tensor, error):
-    with pytest.raises(error):
-        read(tensor)
-
-
-def test_bin_is_read_in_place():
-    body = bytearray(msgpack.packb({"dtype": "float32", "shape": [2], "data": np.float32([1, 2]).tobytes()}))
-    tensor = read_tensor(value_of(MsgpackValue, body))
-    assert tensor.tolist() == [1, 2]
-    assert np.shares_memory(tensor, np.frombuffer(body, np.uint8))
-
-
-def test_msgpack_numpy_maps_are_read_if_numeric():
-    def read(**fields):
-        return read_tensor(value_of(MsgpackValue, msgpack.packb({name.encode(): x for name, x in fields.items()})))
-
-    assert read(nd=True, type=">i2", kind=b"", shape=[2], data=b"\0\1\1\0").tolist() == [1, 256]
-    assert read(nd=False, type="|b1", data=b"\xff").view(np.uint8).tolist() == 1
-    for code in ("|O", "<U1", "<c8", [["", "|O"]]):
-        with pytest.raises(opwire.DtypeMismatch, match="numeric"):
-            read(nd=True, type=code, kind=b"O", shape=[1], data=b"\x80\x04N.")
-
-
-@given(st.lists(ARRAYS, max_size=3))
-def test_what_is_written_is_read_back_by_other_libraries(tensors):
-    for write, parse in (to_msgpack, msgpack.unpackb), (to_json, json.loads):
-        body = parse(b"".join(write("outputs", tensors, {"backend": "numpy"})))
-        assert body["backend"] == "numpy"
-        for tensor, array in zip(body["outputs"], tensors, strict=True):
-            assert_same(unpacked(tensor), array)
-
-
-@pytest.mark.parametrize("odd", range(8))
-def test_large_arrays_are_written_in_place_and_aligned(odd):
-    array = np.ones(10_000)
-    *before, piece, _ = to_msgpack("outputs", [np.ones(odd, np.int8), array], {"backend": "numpy"})
-    assert np.shares_memory(np.asarray(piece), array)
-    assert sum(map(len, before)) % 8 == 0
-
-
 def _read_json(text):
     try:
         return read_tensor(value_of(JsonValue, text)).values.tobytes()
@@ -180,3 +97,26 @@ def test_where_json_is_cut_into_blocks_changes_nothing(tree, block):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("opwire_ops.wire.json_values._BLOCK", block)
         assert _read_json(text) == whole
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (b"// a note\n[1]", r"invalid character (byte 0), near '// a note\n[1]'"),
+        (b"```json\n[1]\n```", "near '```json"),
+        (b"[" + b"1, " * 99 + b"nan]", "1, 1, nan]'"),
+        (b"{'x': 1}", "near \"{'x': 1}\""),
+        (b"[NaN, 1,]", "trailing comma in array"),
+        ("[1]".encode("utf-16-le"), r"in UTF-8: invalid character (byte 1), near '[\x001\x00]\x00'"),
+        (b"[1", "truncated"),
+    ],
+)
+def test_a_syntax_error_shows_its_cause(body, words):
+    with pytest.raises(opwire.Malformed, match=re.escape(words)):
+        value_of(JsonValue, body)
+
+
+@pytest.mark.parametrize("reader", [JsonValue, MsgpackValue])
+def test_an_empty_body_is_called_empty(reader):
+    with pytest.raises(opwire.Malformed, match=f"it is empty, expected {reader.format}"):
+        value_of(reader, b"")

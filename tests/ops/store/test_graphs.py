@@ -1,0 +1,30 @@
+"""A saved graph, through its file."""
+
+import json
+
+import pytest
+
+from opwire_ops.deadline import Deadline
+from opwire_ops.errors import InvalidArgument
+from opwire_ops.store.graphs import SavedGraph
+from opwire_ops.store.layout import GRAPH
+from opwire_ops.wire.graphs import read_graph_text
+from opwire_ops.wire.json_values import JsonValue
+from tests.ops.wire.bodies import value_of
+
+
+def save(store, descriptor, inputs, output):
+    body = {"inputs": {"x": [[1.0]]}, "nodes": [{"name": "y", "op": descriptor, "inputs": inputs}], "outputs": [output]}
+    text = read_graph_text(value_of(JsonValue, json.dumps(body).encode()).entries(), specs=True)
+    store.put(GRAPH, "g", SavedGraph.of(text).file_contents(), Deadline())
+
+
+def test_a_float_argument_may_be_written_as_an_integer_of_over_64_bits(store):
+    save(store, {"name": "matmul", "t_args": [10**20]}, ["x", "x"], "y")
+    (product,) = store.graphs.get("g", Deadline()).request.graph.outputs
+    assert product.alpha == 1e20
+
+
+def test_an_index_of_over_64_bits_is_refused_in_a_node_that_never_runs(store):
+    with pytest.raises(InvalidArgument, match=r"^node 'y' \(gather\): i_args: expected a 64-bit integer"):
+        save(store, {"name": "gather", "i_args": [0, 10**20]}, ["x"], "x")
