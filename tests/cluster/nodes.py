@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import httpx
 import yaml
 
 from tests.cluster.network import is_on_loopback
+from tests.support.servers import eventually
 
 CONFIG = Path(__file__).parents[2] / "deploy" / "ray-serve.yaml"
 SERVE = Path(sys.executable).with_name("serve")
@@ -19,12 +19,13 @@ URL = "http://127.0.0.1:8000"  # the network is ours alone, so every port is fre
 
 
 def wait_for(condition):
-    for _ in range(1500):
+    """A cluster is slow to change, and may not answer meanwhile."""
+
+    def holds():
         with suppress(httpx.TransportError):
-            if condition():
-                return
-        time.sleep(0.2)
-    raise AssertionError("the cluster did not get there")
+            return condition()
+
+    eventually(holds, seconds=300, pause=0.2)
 
 
 def replica_logs(logs):

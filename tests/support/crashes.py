@@ -19,7 +19,7 @@ from pathlib import Path
 import msgpack
 import numpy as np
 
-from tests.support.servers import MSGPACK, Server, packed, unpacked
+from tests.support.servers import MSGPACK, Server, eventually, packed, unpacked
 
 WRITERS, ROWS, WIDTH = 4, 32, 256
 NPY = "application/octet-stream"
@@ -68,7 +68,7 @@ class _Trial:
             clients.append(pool.submit(self._read, random.Random(self._chance.random()), stop))
 
             def wait_for(condition):
-                _wait(lambda: condition() or any(client.done() for client in clients))
+                eventually(lambda: condition() or any(client.done() for client in clients), seconds=180, pause=0.0002)
 
             try:
                 wait_for(lambda: self._acknowledged() >= before + WRITERS)
@@ -100,7 +100,7 @@ class _Trial:
             pids = map(int, re.findall(r"Started server process \[(\d+)\]", self._server.log))
             return [pid for pid in pids if pid not in self._dead]
 
-        _wait(lambda: len(started()) == self._workers, pause=0.02)
+        eventually(lambda: len(started()) == self._workers, seconds=180)
         return started()
 
     def _acknowledged(self):
@@ -113,9 +113,8 @@ class _Trial:
         time.sleep(0.001)
         for group in GROUPS:
             files = [(self._server.store / f"{name}.safetensors").read_bytes() for name in _names(group)]
-            rows = np.stack([np.frombuffer(file[-_ZEROS.nbytes :], np.int32) for file in files]).reshape(
-                -1, WRITERS, WIDTH
-            )
+            data = b"".join(file[-_ZEROS.nbytes :] for file in files)
+            rows = np.frombuffer(data, np.int32).reshape(-1, WRITERS, WIDTH)
             if (rows != rows[0]).any():
                 return True
         _signal(workers, signal.SIGCONT)
@@ -221,10 +220,3 @@ def _only_value(array):
     values = np.unique(array).tolist()
     assert len(values) == 1, f"a write is torn: it left {values}"
     return values[0]
-
-
-def _wait(condition, pause=0.0002):
-    limit = time.monotonic() + 180
-    while not condition():
-        assert time.monotonic() < limit, "the server has stopped making progress"
-        time.sleep(pause)

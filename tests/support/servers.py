@@ -30,11 +30,12 @@ def environment(**more):
     return {name: value for name, value in os.environ.items() if not name.startswith("OPWIRE_")} | more
 
 
-def eventually(condition):
-    for _ in range(2400):
+def eventually(condition, seconds=120, pause=0.05):
+    limit = time.monotonic() + seconds
+    while time.monotonic() < limit:
         if result := condition():
             return result
-        time.sleep(0.05)
+        time.sleep(pause)
     raise AssertionError("it never came about")
 
 
