@@ -109,6 +109,45 @@ def test_a_fault_of_ours_is_a_500_with_a_request_id_and_no_detail(monkeypatch, c
     assert "secret" in caplog.text
 
 
+def test_a_backlog_starts_in_order_a_part_at_a_time_and_counts_as_waiting(thread_count):
+    scheduler, turns, started = Scheduler(Settings(max_queue=500)), 0, []
+
+    async def request(number):
+        await scheduler.pacer.start()
+        started.append((number, turns))
+
+    async def scenario():
+        nonlocal turns
+        running = asyncio.gather(*map(request, range(1000)))
+        await asyncio.sleep(0)
+        with pytest.raises(opwire.Overloaded, match="max_queue"):
+            scheduler.admit(0)
+        while not running.done():
+            await asyncio.sleep(0)
+            turns += 1
+        scheduler.admit(0)
+
+    asyncio.run(scenario())
+    assert [number for number, _ in started] == list(range(1000))
+    assert len({turn for _, turn in started}) > 10
+
+
+@pytest.mark.parametrize("probe", ["/health/live", "/v2/health/live"])
+def test_a_probe_overtakes_a_backlog(probe, tmp_path, thread_count):
+    app, answered = create_app(Settings(store=tmp_path)), []
+
+    async def get(http, path):
+        assert (await http.get(f"http://127.0.0.1{path}")).status_code == 200
+        answered.append(path)
+
+    async def scenario():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as http:
+            await asyncio.gather(*(get(http, path) for path in [*["/v2"] * 400, probe]))
+
+    asyncio.run(scenario())
+    assert answered.index(probe) < 100
+
+
 def test_tiny_jobs_take_turns_with_the_loop_and_their_queue_is_bounded(thread_count):
     scheduler, turns, ran_in = Scheduler(Settings(max_queue=5)), 0, []
     scheduler.ready = True

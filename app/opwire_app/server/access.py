@@ -9,7 +9,8 @@ from opwire_app.settings import Settings
 from opwire_ops.errors import Unauthorized
 
 STATIC = "/docs/static"
-_PUBLIC = {"/", "/docs", "/openapi.json", "/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready"}
+HEALTH = {"/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready"}
+_PUBLIC = {"/", "/docs", "/openapi.json", *HEALTH}
 
 
 class Access:

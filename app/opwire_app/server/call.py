@@ -124,10 +124,11 @@ class Call:
         if self._answered:
             return  # the server breaks the connection off, which is all that can still tell the client
         await self._start(status, JSON, len(body), headers)
-        await self._send({"type": "http.response.body", "body": body, "more_body": True})
-        if self.scope["http_version"] == "1.0" or "close" in self.header(b"connection").lower():
+        closes = self.scope["http_version"] == "1.0" or "close" in self.header(b"connection").lower()
+        await self._send({"type": "http.response.body", "body": body, "more_body": closes})
+        if closes:
             await self.incoming.discard()
-        await self._send({"type": "http.response.body"})
+            await self._send({"type": "http.response.body"})
 
     def _start(self, status: int, media: str | None, length: int | None, headers: Headers = ()) -> Awaitable[None]:
         described = [(b"content-type", media.encode())] if media else []

@@ -8,12 +8,13 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match, Router, get_route_path  # type: ignore[attr-defined]
 from starlette.types import Receive, Scope, Send
 
-from opwire_app.server.access import Access
+from opwire_app.server.access import HEALTH, Access
 from opwire_app.server.call import CALL, Call
 from opwire_app.server.service import Service
 from opwire_ops.errors import MethodNotAllowed, NotFound, OpwireError, show
 from opwire_ops.memory import out_of_memory
 
+_NEVER_WAIT = {*HEALTH, "/metrics"}
 _HEADERS = {"overloaded": [(b"retry-after", b"1")], "unauthorized": [(b"www-authenticate", b"Bearer")]}
 
 _log = logging.getLogger("opwire")
@@ -29,10 +30,12 @@ class Gateway:
             await self._router(scope, receive, send)
             return
         start, code = time.perf_counter(), "ok"
+        if (path := get_route_path(scope)) not in _NEVER_WAIT:
+            await self._service.scheduler.pacer.start()
         scope[CALL] = call = Call(self._service, scope, receive, send)
         try:
             with call.lease:
-                call.why_read_only = self._access.check(path := get_route_path(scope), call.headers)
+                call.why_read_only = self._access.check(path, call.headers)
                 if not path.isprintable():  # a route's pattern would overlook a line break at the end
                     raise HTTPException(404)
                 await self._router(scope, receive, call.send)

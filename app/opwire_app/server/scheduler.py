@@ -55,7 +55,7 @@ class Scheduler:
     def __init__(self, settings: Settings) -> None:
         self.ready = False
         self._for_threads = 0
-        self._pacer = Pacer()
+        self.pacer = Pacer()
         threads.use(settings.kernel_threads)
         at_once = settings.kernel_threads + 2  # so that a compile, a lock or a disk leaves no core idle
         self._light, self._heavy = _Lane("light", _LIGHT, at_once), _Lane("heavy", math.inf, at_once)
@@ -63,13 +63,15 @@ class Scheduler:
 
     @property
     def waiting(self) -> int:
-        return self._for_threads + len(self._pacer.queue)
+        return self._for_threads + self.pacer.waiting
 
     def admit(self, work: float) -> None:
         """Refuse a job of at least this much work if a queue that it needs is full. Every job needs the event loop."""
-        no_thread = work > _ON_THE_LOOP and self._for_threads >= self._max_queue and self._lane_for(work).turns.locked()
-        if no_thread or len(self._pacer.queue) > self._max_queue:
+        if self.pacer.waiting > self._max_queue or (work > _ON_THE_LOOP and self._is_full(self._lane_for(work))):
             raise self._full()
+
+    def _is_full(self, lane: _Lane) -> bool:
+        return self._for_threads >= self._max_queue and lane.turns.locked()
 
     def _full(self) -> Overloaded:
         return Overloaded(f"the server is busy and {self._max_queue} request(s) wait (max_queue); try again")
@@ -101,10 +103,10 @@ class Scheduler:
         while True:
             try:
                 if work <= _ON_THE_LOOP and self.ready:  # until then, an op may have SciPy to import
-                    if self._pacer.has_time():
+                    if self.pacer.has_time():
                         return _within(_ON_THE_LOOP, deadline, job)
                     self.admit(work)
-                    return await self._pacer.later(partial(_within, _ON_THE_LOOP, deadline, job))
+                    return await self.pacer.later(partial(_within, _ON_THE_LOOP, deadline, job))
                 return await self._run_in(self._lane_for(work), job, deadline, lease, gone)
             except TooHeavy as heavier:
                 work = heavier.work
@@ -120,7 +122,7 @@ class Scheduler:
         lease: Lease,
         gone: Callable[[], Awaitable[None]] | None,
     ) -> T:
-        if lane.turns.locked() and self._for_threads >= self._max_queue:
+        if self._is_full(lane):
             raise self._full()
         patience = asyncio.timeout(deadline.at - time.monotonic())
         queued = True
