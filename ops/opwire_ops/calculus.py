@@ -3,17 +3,20 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeAlias
 
 from opwire_ops import catalog as ops
 from opwire_ops.op import Op
 from opwire_ops.spec import Spec
 from opwire_ops.tensors import Tensor, TensorLike
 
-_SPECS: ContextVar[Callable[[TensorLike], Spec]] = ContextVar("specs")
+SpecOf: TypeAlias = Callable[[TensorLike], Spec]
+
+_SPECS: ContextVar[SpecOf] = ContextVar("specs")
 
 
 @contextmanager
-def differentiating(specs: Callable[[TensorLike], Spec]) -> Iterator[None]:
+def differentiating(specs: SpecOf) -> Iterator[None]:
     token = _SPECS.set(specs)
     try:
         yield

@@ -7,7 +7,7 @@ from typing import Any, overload
 
 from opwire_ops import catalog as ops
 from opwire_ops import dtypes
-from opwire_ops.calculus import differentiating, identity, wide
+from opwire_ops.calculus import SpecOf, differentiating, identity, wide
 from opwire_ops.errors import DtypeMismatch, InvalidArgument, OpwireError, show, within
 from opwire_ops.fields import Data, DataList
 from opwire_ops.graph import Graph, output_keys
@@ -60,18 +60,18 @@ def _gradients(y: TensorLike, wrt: Sequence[TensorLike], seed: TensorLike | None
         pending: defaultdict[Key, list[Tensor]] = defaultdict(list)
         pending[key_of(y)].append(_start(inference, y, seed))
 
-    active = _downstream(inference, wrt)
-    with differentiating(inference.spec_of):
+    active, spec_of = _downstream(inference, wrt), _specs_as_taken(inference)
+    with differentiating(spec_of):
         for node in reversed(inference.graph.nodes):
             keys = output_keys(node)
             if any(key in pending and key in active for key in keys):
-                seeds = [_total(pending, output, inference) for output in node]
+                seeds = [_total(pending, output, spec_of) for output in node]
                 try:
                     for key, gradient in _pull_back(node, seeds, active):
                         pending[key].append(gradient)
                 except OpwireError as error:
                     raise error.at(inference.graph.label(node)) from None
-    return [_as_op(_total(pending, x, inference)) for x in wrt]
+    return [_as_op(_total(pending, x, spec_of)) for x in wrt]
 
 
 def _lasting_spec(stored: Stored) -> Spec:
@@ -118,6 +118,17 @@ def _downstream(inference: Inference, wrt: Sequence[TensorLike]) -> set[Key]:
     return active
 
 
+def _specs_as_taken(inference: Inference) -> SpecOf:
+    """`inference.spec_of`, but untyped data has the dtype that its op gave it, not the one that it is written in."""
+    taken = {
+        operand.key: spec
+        for node, specs in inference.operands.items()
+        for operand, spec in zip(node._operands, specs, strict=True)
+        if operand.role.shared
+    }
+    return lambda tensor: taken.get(key_of(tensor)) or inference.spec_of(tensor)
+
+
 def _pull_back(node: Op, seeds: list[Tensor], active: set[Key]) -> list[tuple[Key, Tensor]]:
     wanted = [x for x in node._operands if x.key in active and x.role.carries_gradient]
     if not wanted:
@@ -143,13 +154,13 @@ def _pull_back(node: Op, seeds: list[Tensor], active: set[Key]) -> list[tuple[Ke
     return [(operand.key, by_label[operand.label]) for operand in wanted]
 
 
-def _total(pending: dict[Key, list[Tensor]], tensor: TensorLike, inference: Inference) -> Tensor:
+def _total(pending: dict[Key, list[Tensor]], tensor: TensorLike, spec_of: SpecOf) -> Tensor:
     """The sum of what has flowed back to `tensor`, built once however often it is asked for."""
     parts = pending.get(key_of(tensor))
     if not parts:
         return ops.ZerosLike(tensor)
     if len(parts) > 1:
-        parts[:] = [_sum(parts, inference.spec_of(tensor).dtype)]
+        parts[:] = [_sum(parts, spec_of(tensor).dtype)]
     return parts[0]
 
 

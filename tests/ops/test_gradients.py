@@ -183,6 +183,18 @@ def test_a_nested_list_of_the_graph_is_one_tensor():
     assert run(grad(ow.Multiply(w, w), w)).tolist() == [[2, 4], [6, 8]]
 
 
+@pytest.mark.parametrize("uses", [1, 9])
+def test_an_untyped_lists_gradient_has_its_siblings_dtype_however_often_it_is_used(uses):
+    w = [1.0, 2.0]
+    got = run(grad(ow.MergeAddOp(np.ones(2, np.float32), *[w] * uses), w))
+    np.testing.assert_array_equal(got, np.float32([uses, uses]), strict=True)
+
+
+def test_a_whole_factor_that_int64_cannot_hold():
+    x = np.ones(1)
+    assert run(grad(ow.Multiply(x, 2**63), x)).tolist() == [2.0**63]
+
+
 def test_float16_intermediates_do_not_overflow():
     y, updates = np.float16([1e-5]), np.float16([2**-7, 2**-7])
     assert run(grad(ow.Divide(0, y), y)) == 0
