@@ -47,9 +47,25 @@ def test_what_is_not_a_request_gets_the_usual_json(server, sent):
         assert (response.status, json.load(response)["code"]) == (400, "malformed")
 
 
-def test_an_endless_head_is_refused(server):
+CHUNKED = (
+    b"POST /ops/neg HTTP/1.1\r\ncontent-type: application/json\r\ntransfer-encoding: chunked\r\n\r\n"
+    b'7\r\n{"x":1}\r\n0\r\n'
+)
+
+
+def test_a_trailer_is_not_a_header(server):
     with socket.create_connection(("127.0.0.1", server.port), timeout=30) as connection:
-        connection.sendall(b"GET /ops HTTP/1.1\r\nx: ")
+        for _ in range(2):
+            connection.sendall(CHUNKED + b"accept: application/msgpack\r\n\r\n")
+            response = http.client.HTTPResponse(connection)
+            response.begin()
+            assert json.load(response)["outputs"][0]["data"] == [-1]
+
+
+@pytest.mark.parametrize("start", [b"GET /ops HTTP/1.1\r\n", CHUNKED], ids=["head", "trailer"])
+def test_an_endless_header_is_refused(server, start):
+    with socket.create_connection(("127.0.0.1", server.port), timeout=30) as connection:
+        connection.sendall(start + b"x: ")
         with contextlib.suppress(ConnectionError):
             while not select.select([connection], [], [], 0.01)[0]:
                 connection.sendall(b"a" * 8192)

@@ -53,8 +53,11 @@ class Protocol(HttpToolsProtocol):
             self.timeout_keep_alive_task = self.loop.call_at(due, self.transport.close)
 
     def on_message_begin(self) -> None:
-        self._head = 0, self.loop.time() + _HEAD_SECONDS
+        self._begin_head()
         super().on_message_begin()
+
+    def _begin_head(self) -> None:
+        self._head = 0, self.loop.time() + _HEAD_SECONDS
 
     def _parse(self, data: bytes) -> None:
         while data:
@@ -77,7 +80,17 @@ class Protocol(HttpToolsProtocol):
         if not self.parser.should_upgrade():
             super().on_headers_complete()
 
+    def on_chunk_header(self) -> None:
+        """If this is the last chunk, trailers may follow. They are bounded as a head is, and then dropped."""
+        self._begin_head()
+        self.headers = []
+
+    def on_body(self, body: bytes) -> None:
+        self._head = None
+        super().on_body(body)
+
     def on_message_complete(self) -> None:
+        self._head = None
         if not self.parser.should_upgrade():
             super().on_message_complete()
             cast(Scope, self.scope)[ARRIVED] = True
