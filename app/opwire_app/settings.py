@@ -11,7 +11,7 @@ from opwire_ops.machine import usable_cpus
 from opwire_ops.memory import default_limit
 
 
-def _one_word(token: SecretStr) -> SecretStr:
+def _one_line(token: SecretStr) -> SecretStr:
     text = token.get_secret_value().strip()  # a secret that was read from a file ends in a line break
     if not (text and text.isascii() and text.isprintable()):
         raise ValueError("a token is one line of ASCII text")
@@ -19,7 +19,7 @@ def _one_word(token: SecretStr) -> SecretStr:
 
 
 Size = Annotated[ByteSize, Field(gt=0)]
-Token = Annotated[SecretStr, AfterValidator(_one_word)]
+Token = Annotated[SecretStr, AfterValidator(_one_line)]
 
 
 class Settings(BaseSettings):
@@ -43,7 +43,7 @@ class Settings(BaseSettings):
     read_only: bool = False
     """Refuse every write, and change nothing in the store's folder."""
     token: Token | None = None
-    """The bearer token that may read and write. With either token set, every request needs one."""
+    """The bearer token that may read and write. With either token set, only health and the API docs are open."""
     read_token: Token | None = None
     """The bearer token that may do all but write."""
     tls_cert: FilePath | None = None

@@ -22,8 +22,8 @@ def test_only_a_body_with_new_data_alone_is_not_read_again():
     def get(name, x):
         body = memoryview(msgpack.packb({"op": {"name": name}, "inputs": [packed(x)]}))
         fields = MsgpackValue.root(body, Allowance(2**20, Lease(Budget(2**20)))).entries()
-        made, data = repeats.get("exec", body, lambda: read_exec(fields), lambda _: object())
-        return made, [array.tolist() for array in data.values()]
+        job, data = repeats.job("exec", body, lambda: read_exec(fields))
+        return job, [array.tolist() for array in data.values()]
 
     first, _ = get("exp", np.zeros(2))
     assert get("exp", np.ones(2)) == (first, [[1, 1]])

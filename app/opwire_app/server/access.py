@@ -16,7 +16,6 @@ _PUBLIC = {"/", "/docs", "/openapi.json", *HEALTH}
 class Access:
     def __init__(self, settings: Settings) -> None:
         self._write, self._read = map(_digest_of, (settings.token, settings.read_token))
-        self._read_only = "the store is read-only (read_only)" if settings.read_only else None
 
     def check(self, path: str, headers: dict[bytes, bytes]) -> str | None:
         """Raises unless the request may read. Returns why it may not write, if it may not."""
@@ -30,7 +29,7 @@ class Access:
                 raise Unauthorized("the token is not one of this server's")
             if not writes:
                 return "it has the read token"
-        return "it has the header Opwire-Read-Only" if b"opwire-read-only" in headers else self._read_only
+        return "it has the header Opwire-Read-Only" if b"opwire-read-only" in headers else None
 
 
 def _digest_of(token: SecretStr | None) -> bytes:

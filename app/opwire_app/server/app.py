@@ -16,7 +16,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         lifespan=service.running,
         telemetry={"tracing": False, "metrics": False, "logs": False},  # looking for it costs a twentieth of a small op
     )
-    for subject in (ops, open_inference, graphs, tensors, status):  # routes are tried in order
+    for subject in (ops, graphs, open_inference, tensors, status):  # routes are tried in order
         app.router.routes += subject.ROUTES
     app.middleware_stack = Gateway(app.router, service)
     return app

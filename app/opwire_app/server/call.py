@@ -58,6 +58,7 @@ class Call:
     def require_write(self) -> None:
         if self.why_read_only:
             raise Forbidden(f"the request writes to the store, but {self.why_read_only}")
+        self.service.store.require_writable()
 
     def body(self, media: str) -> Awaitable[memoryview]:
         return self.incoming.whole(partial(self._admit, media), ARRIVED in self.scope)

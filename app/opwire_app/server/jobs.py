@@ -1,11 +1,12 @@
 """Every request's way from its ops to its reply: lock, infer, execute, encode, commit."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
-from opwire_app.server.call import Call
 from opwire_ops import dtypes
 from opwire_ops.deadline import A_WAIT
 from opwire_ops.deferred import resolve, unresolved
@@ -20,6 +21,9 @@ from opwire_ops.planning import Plan
 from opwire_ops.spec import Known, Spec
 from opwire_ops.tensors import Key, Stored, key_of
 from opwire_ops.wire.requests import Request
+
+if TYPE_CHECKING:  # a call leads to the service, which keeps jobs
+    from opwire_app.server.call import Call
 
 T = TypeVar("T")
 

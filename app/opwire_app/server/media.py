@@ -18,13 +18,17 @@ _WITH_FILES = _TYPES | {NPY: NPY, "application/x-npy": NPY}
 @lru_cache(maxsize=64)
 def request_type(declared: str, encoding: str, *, files: bool = False) -> str:
     """Any web page can post a form, plain text or an untyped body to a local server, so those are refused."""
-    if encoding.lower() not in ("", "identity"):
-        raise UnsupportedMediaType(f"Content-Encoding is {show(encoding)}; send the body uncompressed")
+    require_uncompressed(encoding)
     if media := (_WITH_FILES if files else _TYPES).get(declared.partition(";")[0].strip().lower()):
         return media
     found = f"is {show(declared)}" if declared else "is missing"
     also = f", or to {NPY} for an .npy file" if files else ""
     raise UnsupportedMediaType(f"the Content-Type header {found}; set it to {JSON} or {MSGPACK}{also}")
+
+
+def require_uncompressed(encoding: str) -> None:
+    if encoding.lower() not in ("", "identity"):
+        raise UnsupportedMediaType(f"Content-Encoding is {show(encoding)}; send the body uncompressed")
 
 
 def reply_type(accept: str, default: str) -> str:

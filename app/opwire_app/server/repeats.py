@@ -1,19 +1,18 @@
-"""Clients send one request again and again with other data. What was made of the last is then used for the next.
+"""Clients send one request again and again with other data. The job that was made of the last then runs the next.
 
 A small msgpack body that differs from an earlier one only inside its `bin` values is not decoded, built or planned
 again: its arrays are where the earlier one's were. Nothing that is computed is kept.
 """
 
 from collections.abc import Callable, Hashable
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
+from opwire_app.server.jobs import Job
 from opwire_ops.dtypes import Array
 from opwire_ops.tensors import Key, Placeholder
 from opwire_ops.wire.requests import Request
-
-T = TypeVar("T")
 
 # What is kept holds its body, outside the memory limit.
 _LARGEST_BODY = 1 << 16
@@ -27,9 +26,9 @@ class _Slot(NamedTuple):
     like: Array
 
 
-class _Pattern(Generic[T]):
-    def __init__(self, body: memoryview, slots: list[_Slot], made: T) -> None:
-        self.made, self._slots = made, slots
+class _Pattern:
+    def __init__(self, body: memoryview, slots: list[_Slot], job: Job) -> None:
+        self.job, self._slots = job, slots
         starts = [0, *(slot.offset + slot.like.nbytes for slot in slots)]
         self._gaps = list(map(slice, starts, [*(slot.offset for slot in slots), None]))
         self._rest = self._outside_slots(body)
@@ -44,27 +43,22 @@ class _Pattern(Generic[T]):
         return b"".join(map(body.__getitem__, self._gaps))
 
 
-class Repeats(Generic[T]):
+class Repeats:
     def __init__(self) -> None:
-        self._kept: dict[tuple[Hashable, int], _Pattern[T]] = {}
+        self._kept: dict[tuple[Hashable, int], _Pattern] = {}
 
-    def get(
-        self, reader: Hashable, body: memoryview, read: Callable[[], Request], make: Callable[[Request], T]
-    ) -> tuple[T, dict[Key, Array]]:
-        """What `make` made of the body's request, and the body's own data for it. `reader` tells what `read` does."""
+    def job(self, reader: Hashable, body: memoryview, read: Callable[[], Request]) -> tuple[Job, dict[Key, Array]]:
+        """The job for the body's request, and the body's own data to run it on. `reader` tells what `read` does."""
         pattern = self._kept.get((reader, len(body)))
         if pattern is None or not pattern.matches(body):
             request = read()
-            if (
-                len(body) > _LARGEST_BODY
-                or len(request.graph.nodes) > _MOST_NODES
-                or not (slots := _slots(request, body))
-            ):
-                return make(request), {}
+            is_small = len(body) <= _LARGEST_BODY and len(request.graph.nodes) <= _MOST_NODES
+            if not (is_small and (slots := _slots(request, body))):
+                return Job(request), {}
             if len(self._kept) >= _MOST_KEPT:
                 self.clear()
-            pattern = self._kept[reader, len(body)] = _Pattern(body, slots, make(request))
-        return pattern.made, pattern.data_in(body)
+            pattern = self._kept[reader, len(body)] = _Pattern(body, slots, Job(request))
+        return pattern.job, pattern.data_in(body)
 
     def clear(self) -> None:
         self._kept.clear()

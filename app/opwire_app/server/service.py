@@ -1,9 +1,9 @@
 """What one worker's requests share."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
 from opwire_app.server.heap import Heap
 from opwire_app.server.metrics import Metrics
@@ -15,6 +15,8 @@ from opwire_ops.store.store import Store
 
 _TICK = 0.5  # seconds
 
+_log = logging.getLogger("opwire")
+
 
 class Service:
     def __init__(self, settings: Settings) -> None:
@@ -22,7 +24,7 @@ class Service:
         self.store = Store(settings.store, read_only=settings.read_only, limit=settings.max_store_bytes)
         self.budget = Budget(settings.max_memory_bytes // settings.workers)
         self.scheduler = Scheduler(settings)
-        self.repeats: Repeats[Any] = Repeats()
+        self.repeats = Repeats()
         self.metrics = Metrics(self.store.root)
 
     @asynccontextmanager
@@ -44,5 +46,8 @@ class Service:
             await asyncio.sleep(_TICK)
             self.report_load()  # for a scrape that another worker answers
             self.repeats.clear()  # they may hold a saved graph that is gone
-            await asyncio.to_thread(heap.tend)
-            await asyncio.to_thread(self.store.forget_stale)
+            for chore in (heap.tend, self.store.forget_stale):
+                try:
+                    await asyncio.to_thread(chore)
+                except Exception:
+                    _log.exception("Upkeep failed, and will be tried again.")

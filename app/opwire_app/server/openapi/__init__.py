@@ -89,7 +89,7 @@ def _open_inference_paths() -> Schema:
     wanted = record("name", name=TEXT, parameters=OBJECT)
     query = record("inputs", id=TEXT, inputs=list_of(tensor), outputs=list_of(wanted), parameters=OBJECT)
     binary = {NPY: {"schema": BYTES}}
-    infer = v2("Run an op or a saved graph", reply | binary, {JSON: {"schema": query, "example": _INFERENCE}})
+    infer = v2("Run an op or a saved graph", reply | binary, {JSON: {"schema": query, "example": _INFERENCE}} | binary)
     index = v2("List the models", {JSON: {"schema": list_of(OBJECT)}}, {JSON: {"schema": OBJECT, "example": {}}})
     paths: Schema = {
         "/v2": {"get": v2("The server's metadata", reply)},

@@ -1,8 +1,11 @@
 """The schemas that routes share."""
 
+from typing import get_args
+
 from opwire_app.server.openapi.parts import TEXT, Schema, list_of, record, ref
 from opwire_ops import dtypes
 from opwire_ops.names import STORED_NAME
+from opwire_ops.planning import Backend
 
 ARGUMENT_TYPES = {
     "i_args": "integer",
@@ -12,7 +15,7 @@ ARGUMENT_TYPES = {
     "s_args": "string",
 }
 OPTIONS: dict[str, Schema] = {
-    "backend": {"enum": ["auto", "numpy", "numba"], "default": "auto"},
+    "backend": {"enum": get_args(Backend), "default": "auto"},
     "into": list_of({"type": ["string", "null"]}) | {"description": "For each output, a name to store it under."},
 }
 

@@ -4,18 +4,26 @@ import math
 from functools import partial
 
 from opwire_app.server import jobs
+from opwire_app.server.answers import answer, run
 from opwire_app.server.call import Call, route
 from opwire_app.server.media import ENCODERS, reply_type
-from opwire_app.server.routes.ops import answer
 from opwire_ops import registry
 from opwire_ops.deadline import A_WAIT
 from opwire_ops.errors import InvalidArgument, show
 from opwire_ops.names import check_stored_name
 from opwire_ops.store.graphs import SavedGraph
 from opwire_ops.store.layout import GRAPH
-from opwire_ops.wire.graphs import read_graph_text
-from opwire_ops.wire.requests import Fields
+from opwire_ops.wire.graphs import read_graph_text, read_run
+from opwire_ops.wire.requests import Fields, Request
 from opwire_ops.wire.writing import JSON, MSGPACK, Piece, json_bound, to_json, to_msgpack
+
+
+async def _run(call: Call, name: str) -> None:
+    await run(call, _read_run, lambda: call.service.store.graphs.get(name, call.deadline))
+
+
+def _read_run(saved: SavedGraph, body: Fields) -> Request:
+    return read_run(saved.request, saved.inputs, body)
 
 
 async def _put(call: Call, name: str) -> None:
@@ -56,6 +64,7 @@ async def _list(call: Call) -> None:
 
 # A name takes the rest of the path, so that one with a slash is refused as a name.
 ROUTES = [
+    route("POST", "/graphs/{name:path}/run", _run, "graph"),
     route("PUT", "/graphs/{name:path}", _put, "graphs"),
     route("GET", "/graphs/{name:path}", _get, "graphs"),
     route("DELETE", "/graphs/{name:path}", _delete, "graphs"),

@@ -11,7 +11,7 @@ from starlette.routing import Route
 from opwire_app import VERSION
 from opwire_app.server import jobs
 from opwire_app.server.call import Call, route, work_of
-from opwire_app.server.media import request_type
+from opwire_app.server.media import require_uncompressed
 from opwire_app.server.routes.status import require_ready
 from opwire_ops import registry
 from opwire_ops.deadline import A_WAIT
@@ -74,7 +74,7 @@ async def _receive(call: Call) -> tuple[memoryview, memoryview]:
 
 def _check_type(call: Call) -> None:
     """tritonclient declares no type. Any web page could do the same, but its browser would add an Origin."""
-    request_type(JSON, call.header(b"content-encoding"))  # refuses a compressed body
+    require_uncompressed(call.header(b"content-encoding"))
     declared = call.header(b"content-type")
     if declared.partition(";")[0].strip().lower() not in (JSON, _BINARY) and (declared or b"origin" in call.headers):
         found = f"is {show(declared)}" if declared else "is missing, and the request has an Origin"

@@ -22,7 +22,7 @@ from opwire_ops.store.layout import TENSOR
 from opwire_ops.store.upload import BLOCK, Upload
 from opwire_ops.untyped import Untyped
 from opwire_ops.wire.tensors import read_tensor
-from opwire_ops.wire.writing import JSON, MSGPACK, NPY, json_tensor, msgpack_head
+from opwire_ops.wire.writing import JSON, MSGPACK, NPY, json_bound, json_tensor, msgpack_head
 
 
 async def _put(call: Call, name: str) -> None:
@@ -75,7 +75,7 @@ async def _get(call: Call, name: str) -> None:
         spec, array = table.spec, table.array
         liked = acceptable(call.header(b"accept"), JSON, files=True)
         media = next((each for each in liked if each != NPY or spec.dtype != "bfloat16"), NPY)
-        call.lease.reserve(min(2 * CHUNK, 25 * array.size), "the download's buffers")
+        call.lease.reserve(min(2 * CHUNK, json_bound(array)), "the download's buffers")
         if media == JSON:
             await call.stream(json_tensor(array), JSON, None)
         else:
