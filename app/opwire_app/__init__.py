@@ -5,7 +5,16 @@ from importlib.util import find_spec
 
 VERSION = version("opwire")
 
-_FOR_SERVING = ("fastapi", "fastapi_offline", "httptools", "numba", "prometheus_client", "pydantic_settings", "uvicorn")
+_FOR_SERVING = (
+    "fastapi",
+    "fastapi_offline",
+    "httptools",
+    "numba",
+    "prometheus_client",
+    "pydantic_settings",
+    "threadpoolctl",
+    "uvicorn",
+)
 
 
 def can_serve() -> bool:

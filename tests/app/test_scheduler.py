@@ -5,6 +5,7 @@ import time
 
 import httpx
 import pytest
+from threadpoolctl import threadpool_info
 
 import opwire
 from opwire_app.server.app import create_app
@@ -56,6 +57,11 @@ def test_a_light_job_does_not_wait_for_heavy_ones(thread_count):
             assert "light" in await busy.start(lambda: threading.current_thread().name, A_WAIT)
 
     asyncio.run(scenario())
+
+
+def test_blas_has_no_threads_for_a_small_product_to_wait_on(thread_count):
+    Scheduler(Settings(threads=4))
+    assert {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"} <= {1}
 
 
 def test_a_job_moves_to_where_its_work_fits(thread_count):

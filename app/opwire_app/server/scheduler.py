@@ -16,6 +16,8 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from threadpoolctl import threadpool_limits
+
 from opwire_app.server.pacing import Pacer
 from opwire_app.settings import Settings
 from opwire_ops import local, registry
@@ -57,6 +59,7 @@ class Scheduler:
         self._for_threads = 0
         self.pacer = Pacer()
         threads.use(settings.kernel_threads)
+        threadpool_limits(1, "blas")  # its own threads spin when idle, and make a small product wait for a large one
         at_once = settings.kernel_threads + 2  # so that a compile, a lock or a disk leaves no core idle
         self._light, self._heavy = _Lane("light", _LIGHT, at_once), _Lane("heavy", math.inf, at_once)
         self._max_queue = settings.max_queue

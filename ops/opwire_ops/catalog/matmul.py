@@ -8,9 +8,30 @@ from opwire_ops.calculus import rank_of, spec_of
 from opwire_ops.dtypes import Array
 from opwire_ops.errors import DtypeMismatch, InvalidArgument, ShapeMismatch
 from opwire_ops.fields import IFlag, Number, TArg
+from opwire_ops.kernels import threads
 from opwire_ops.op import Example, Gradients, Op
 from opwire_ops.spec import Known, Shape, Spec, broadcast, concrete, require_rank, text
 from opwire_ops.tensors import Tensor
+
+# The least for one thread: each block of rows reads all of the other matrix again.
+_BLOCK_ROWS, _BLOCK_PRODUCTS = 256, 1 << 23
+
+
+def _product(left: Array, right: Array) -> Array:
+    """`left @ right` on our threads, since a server gives BLAS only one. The shapes alone decide how it is cut."""
+    if min(left.ndim, right.ndim) < 2 or max(left.shape[-2], right.shape[-1]) <= _BLOCK_ROWS:
+        return np.asarray(left @ right)
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    z = np.empty((*batch, left.shape[-2], right.shape[-1]), left.dtype)
+    tall, other, out = (left, right, z) if z.shape[-2] >= z.shape[-1] else (right.mT, left.mT, z.mT)
+
+    def multiply(first: int, end: int) -> None:
+        with np.errstate(all="ignore"):  # it is set for each thread
+            np.matmul(tall[..., first:end, :], other, out=out[..., first:end, :])
+
+    rows, inner = tall.shape[-2:]
+    threads.in_steps(rows, max(_BLOCK_ROWS, _BLOCK_PRODUCTS // (z.size // rows * inner)), multiply)
+    return z
 
 
 def _transposed(shape: Shape, flag: int) -> Shape:
@@ -64,7 +85,7 @@ class Matmul(Op, name="matmul", onnx=["MatMul"], tensorflow=["MatMul", "BatchMat
             x, y = x.astype(np.float32), y.astype(np.float32)
         left = x.mT if self.transpose_x and x.ndim > 1 else x
         right = y.mT if self.transpose_y and y.ndim > 1 else y
-        z = np.asarray(left @ right)
+        z = _product(left, right)
         if self.alpha != 1:
             z *= self.alpha if floats else np.array(int(self.alpha) % 2**64).astype(dtype)
         return [(z.mT if self.transpose_z and min(x.ndim, y.ndim) > 1 else z).astype(dtype, copy=False)]
