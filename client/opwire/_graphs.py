@@ -34,7 +34,7 @@ def write_lone_op(op: Op, options: Options) -> list[Piece] | None:
         try:
             inputs.append(_read_leaf(operand.tensor))
         except OpwireError as error:
-            raise error.at(f"{op.op_name}: {operand.label}") from None
+            raise error._at(f"{op.op_name}: {operand.label}") from None
     return to_msgpack("inputs", inputs, {"op": _describe(op), **options})
 
 
@@ -82,7 +82,7 @@ def write_feeds(feeds: Feeds | None, options: Options) -> list[Piece]:
         try:
             inputs[name] = _read_leaf(data)
         except OpwireError as error:
-            raise error.at(placeholder_label(name)) from None
+            raise error._at(placeholder_label(name)) from None
     return to_msgpack("inputs", inputs, options)
 
 
@@ -117,7 +117,7 @@ class _Writer:
             try:
                 inputs.append(self._refer(operand.tensor))
             except OpwireError as error:
-                raise error.at(f"{self._graph.label(node)}: {operand.label}") from None
+                raise error._at(f"{self._graph.label(node)}: {operand.label}") from None
         return {"name": self._names[key_of(node)], "op": _describe(node), "inputs": inputs}
 
     def _refer(self, tensor: TensorLike) -> str:

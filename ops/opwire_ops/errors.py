@@ -3,6 +3,7 @@
 import difflib
 import reprlib
 from collections.abc import Iterable
+from itertools import islice
 from typing import ClassVar, Self
 
 
@@ -12,7 +13,7 @@ class OpwireError(Exception):
     code: str = "internal"
     status: ClassVar[int] = 500
 
-    def at(self, place: str) -> Self:
+    def _at(self, place: str) -> Self:
         """This error, with its sentence now saying where it happened."""
         self.args = (f"{place}: {self}",)
         return self
@@ -125,7 +126,7 @@ class within:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, OpwireError):
-            error.at(self._place)
+            error._at(self._place)
 
 
 def from_code(code: str, message: str) -> OpwireError:
@@ -134,6 +135,9 @@ def from_code(code: str, message: str) -> OpwireError:
     error.code = code
     return error
 
+
+_MOST_COMPARED = 1000  # a graph or a store may have so many names that comparing all would take minutes
+_MOST_LISTED = 16
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 140
@@ -146,13 +150,14 @@ def show(value: object) -> str:
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a sentence that offers the known words nearest to a wrong one, if any is near."""
-    nearest = difflib.get_close_matches(word[:64].lower(), known, n=3, cutoff=0.6)
+    nearest = difflib.get_close_matches(word[:64].lower(), islice(known, _MOST_COMPARED), n=3, cutoff=0.6)
     return f"; did you mean {' or '.join(map(show, nearest))}?" if nearest else ""
 
 
 def unknown_field(name: str, known: Iterable[str]) -> InvalidArgument:
     known = list(known)
-    return InvalidArgument(f"unknown field {show(name)} (the fields are {', '.join(known)}){suggest(name, known)}")
+    listed = ", ".join(known[:_MOST_LISTED]) + (", ..." if len(known) > _MOST_LISTED else "")
+    return InvalidArgument(f"unknown field {show(name)} (the fields are {listed}){suggest(name, known)}")
 
 
 def missing_extra(feature: str, extra: str) -> InvalidArgument:

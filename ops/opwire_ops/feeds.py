@@ -51,7 +51,7 @@ def check_feed(placeholder: Placeholder, spec: Spec) -> None:
             raise DtypeMismatch(f"its feed is {spec.dtype}, expected {placeholder.dtype}")
         agree("its feed", spec.shape, placeholder.shape, "as declared")
     except OpwireError as error:
-        raise error.at(placeholder_label(placeholder.name)) from None
+        raise error._at(placeholder_label(placeholder.name)) from None
 
 
 def require_feeds(graph: Graph, bound: Bound) -> None:
@@ -71,6 +71,6 @@ def _feed(placeholder: Placeholder, value: Any) -> Known | Stored:
         data = read_data(value)
         spec = Known(data.typed(placeholder.dtype) if isinstance(data, Untyped) else data)
     except OpwireError as error:
-        raise error.at(placeholder_label(placeholder.name)) from None
+        raise error._at(placeholder_label(placeholder.name)) from None
     check_feed(placeholder, spec)
     return spec

@@ -70,7 +70,7 @@ def _gradients(y: TensorLike, wrt: Sequence[TensorLike], seed: TensorLike | None
                     for key, gradient in _pull_back(node, seeds, active):
                         pending[key].append(gradient)
                 except OpwireError as error:
-                    raise error.at(inference.graph.label(node)) from None
+                    raise error._at(inference.graph.label(node)) from None
     return [_as_op(_total(pending, x, spec_of)) for x in wrt]
 
 

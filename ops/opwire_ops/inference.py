@@ -41,7 +41,7 @@ class Inference:
                 self.operands[node] = self._type_operands(node._operands)
                 self.results[node] = node._infer(*self.operands[node])
             except OpwireError as error:
-                raise error.at(graph.label(node)) from None
+                raise error._at(graph.label(node)) from None
             self._specs.update(zip(output_keys(node), self.results[node], strict=True))
         self.outputs = [self.spec_of(output) for output in graph.outputs]
 
@@ -62,7 +62,7 @@ class Inference:
             try:
                 found.append((operand, self._lookup(operand.key, operand.tensor)))
             except OpwireError as error:
-                raise error.at(operand.label) from None
+                raise error._at(operand.label) from None
         shared = _shared_dtype([pair for pair in found if pair[0].role.shared])
         return [_typed(operand, spec, shared if operand.role.shared else None) for operand, spec in found]
 

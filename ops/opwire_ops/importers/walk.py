@@ -93,7 +93,7 @@ def _lower(node: Node, inputs: list[Value | None]) -> dict[str, Value]:
         named = inspect.signature(node.lowering).parameters
         results = node.lowering(*inputs, **{key: x for key, x in node.attributes().items() if key in named})
     except OpwireError as error:
-        raise error.at(node.label) from None
+        raise error._at(node.label) from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         # A file can hold any number of inputs and any kind of attribute, and protobuf checks neither.
         raise InvalidArgument(f"{node.label}: its inputs or attributes are malformed: {show(str(error))}") from error

@@ -145,7 +145,7 @@ def _read_nodes(fields: Fields) -> list[Node]:
             with within("inputs"):
                 inputs = [item.text() for item in node["inputs"].items(MAX_INPUTS)]
         except OpwireError as error:
-            raise error.at(f"node {show(name)}" if name else f"nodes[{position}]") from None
+            raise error._at(f"node {show(name)}" if name else f"nodes[{position}]") from None
         value.allowance.lease.reserve(_EDGE_BYTES * len(inputs), node_label(name, op.op_name))
         nodes.append(Node(name, op, arguments, inputs))
     return nodes
