@@ -31,10 +31,11 @@ class Input:
     spec_only: bool = False  # the op reads its dtype and shape alone, so it need not be computed
     sets_shape: bool = False  # inference reads its values
     inline: bool = False  # a plain integer travels as an iArg instead
+    stops_gradient: bool = False
 
     @property
     def carries_gradient(self) -> bool:
-        return not self.spec_only and "float64" in self.dtypes
+        return not (self.spec_only or self.stops_gradient) and "float64" in self.dtypes
 
     def parse(self, value: Any) -> Any:
         if self.many:
@@ -107,6 +108,7 @@ _NUMBER = Input("data", dtypes.NUMBERS, shared=True)
 Data: TypeAlias = Annotated[TensorLike, _DATA]
 Number: TypeAlias = Annotated[TensorLike, _NUMBER]
 Float: TypeAlias = Annotated[TensorLike, Input("data", dtypes.FLOATS, shared=True)]
+Detached: TypeAlias = Annotated[TensorLike, replace(_DATA, stops_gradient=True)]
 Bound: TypeAlias = Annotated[TensorLike, replace(_NUMBER, sets_shape=True)]
 DataList: TypeAlias = Annotated[Sequence[TensorLike], replace(_DATA, many=True)]
 NumberList: TypeAlias = Annotated[Sequence[TensorLike], replace(_NUMBER, many=True)]

@@ -9,6 +9,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 import opwire
 from opwire_ops import registry
+from opwire_ops.graph import Graph
 from opwire_ops.importers.onnx import from_onnx
 from opwire_ops.importers.tensorflow import from_tensorflow
 from opwire_ops.importers.tensorflow.nodes import LOWERINGS
@@ -59,6 +60,19 @@ def five_core_ops(table, tuples, bags, count):
 def test_the_five_core_ops(open_rows, backend):
     inputs = X, ROWS[:, None], UNSORTED, np.array(4, np.int32)
     assert_same(trace(five_core_ops, inputs, open_rows), inputs, backend)
+
+
+def test_a_stopped_gradient_stays_stopped():
+    def function(x):
+        return x * tf.stop_gradient(tf.exp(x))
+
+    x = np.float32([1, 2])
+    (y,) = from_tensorflow(graph_def(function, x), ["Identity"]).values()
+    (given,) = Graph([y]).leaves.values()
+    with tf.GradientTape() as tape:
+        tape.watch(watched := tf.constant(x))
+        result = function(watched)
+    np.testing.assert_allclose(opwire.run(opwire.grad(y, given), {given: x}), tape.gradient(result, watched), 1e-6)
 
 
 def test_one_import_serves_every_batch_size():

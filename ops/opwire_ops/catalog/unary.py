@@ -6,7 +6,7 @@ from opwire_ops import catalog as ops
 from opwire_ops import dtypes
 from opwire_ops.calculus import spec_of
 from opwire_ops.dtypes import Array
-from opwire_ops.fields import DArg, Data, Number
+from opwire_ops.fields import DArg, Data, Detached, Number
 from opwire_ops.op import Example, Gradients, Op
 from opwire_ops.real_function import RealFunction
 from opwire_ops.spec import Spec
@@ -113,6 +113,20 @@ class Softplus(RealFunction, name="softplus", onnx=["Softplus"], tensorflow=["So
 
     def _vjp(self, seed: Tensor) -> Gradients:
         return {"x": seed * Sigmoid(self.x)}
+
+
+class StopGradient(Op, name="stop_gradient", tensorflow=["StopGradient"]):
+    """`x`, as a constant: no gradient flows back through it."""
+
+    x: Detached
+
+    examples = [Example(x=[1, 2], result=[1, 2])]
+
+    def _infer(self, x: Spec) -> list[Spec]:
+        return [Spec(x.dtype, x.shape)]
+
+    def _compute(self, x: Array) -> list[Array]:
+        return [x]
 
 
 class Cast(Op, name="cast", onnx=["Cast"], tensorflow=["Cast"]):

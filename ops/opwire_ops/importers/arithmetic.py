@@ -19,6 +19,11 @@ def identity(x: Value) -> Value:
     return x
 
 
+def stop_gradient(x: Value) -> Value:
+    """Only floats have one. The rest pass as they are, so that what is known of a shape stays known."""
+    return apply(ops.StopGradient, x) if x.dtype in dtypes.FLOATS else x
+
+
 def where(condition: Value, x: Term, y: Term) -> Value:
     if isinstance(x, Value) and isinstance(y, Value) and condition.rank == x.rank == y.rank == 0:
         chosen = condition.literal  # the other side is then never computed, which halves a slice's arithmetic

@@ -36,3 +36,10 @@ def test_cast_between_every_pair_of_dtypes():
         for target in dtypes.ALL:
             x = np.array([0, 1], dtypes.NUMPY[source])
             assert_same(run(opwire.Cast(x, target)), np.array([0, 1], dtypes.NUMPY[target]))
+
+
+def test_no_gradient_passes_a_stop_even_to_an_op_that_has_none():
+    x = np.array([3.0, 5.0])
+    y = x * opwire.StopGradient(opwire.Floordiv(x, 2))
+    assert_same(run(y), np.array([3.0, 10.0]))
+    assert_same(run(opwire.grad(y, x)), np.array([1.0, 2.0]))

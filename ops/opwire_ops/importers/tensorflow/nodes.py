@@ -226,7 +226,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Square": _square,
     "SquaredDifference": lambda x, y: _square(x - y),
     "Squeeze": lambda x, squeeze_dims=(): shapes.squeeze(x, squeeze_dims or None),
-    "StopGradient": arithmetic.identity,
+    "StopGradient": arithmetic.stop_gradient,
     "StridedSlice": _strided_slice,
     "Sub": direct(ops.Subtract),
     "Sum": _reduction(reducing.total),
