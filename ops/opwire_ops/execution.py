@@ -35,9 +35,9 @@ def execute(
                     deadline.check()
                 run.take(step)
             except OpwireError as error:
-                raise error.at(plan.graph.label(step.node)) from None
+                raise error._at(plan.graph.label(step.node)) from None
             except MemoryError:
-                raise out_of_memory().at(plan.graph.label(step.node)) from None
+                raise out_of_memory()._at(plan.graph.label(step.node)) from None
     return run.outputs()
 
 
@@ -62,9 +62,11 @@ class _Run:
         elif step.patches:
             outputs = [self._patch(step, *inputs)]
         elif isinstance(node, RowGather) and isinstance(patched := inputs[0], Patched):
-            inputs[0] = patched.table
+            inputs[0], at = patched.table, node._locate(patched.table, *inputs[1:])
             outputs = (gathered,) = self._compute(step, inputs, results)
-            patched.correct(gathered, node._locate(*inputs))
+            self._lease.reserve(scratch := at.scratch(per_position=32), "its working memory")
+            patched.correct(gathered, at)
+            self._lease.release(scratch)
         else:
             outputs = self._compute(step, inputs, results)
         self._values.update(zip(output_keys(node), outputs, strict=True))
@@ -85,10 +87,10 @@ class _Run:
         """The node's outputs. The lease ends up holding exactly their bytes more than before."""
         node, reserved = step.node, sum(map(_room_for, results))
         self._lease.reserve(reserved, "its output")
-        if not step.on_numba and (scratch := node._scratch(size_of(results[0].shape) or 0, *inputs)):
-            self._lease.reserve(scratch, "its working memory on NumPy")
+        compute, scratch_of = (node._kernel, node._kernel_scratch) if step.on_numba else (node._compute, node._scratch)
+        if scratch := scratch_of(size_of(results[0].shape) or 0, *inputs):
+            self._lease.reserve(scratch, "its working memory")
             reserved += scratch
-        compute = node._kernel if step.on_numba else node._compute
         outputs = [np.asarray(output, order="C") for output in compute(*inputs)]
         if unforeseen := sum(output.nbytes for output in outputs) - reserved:
             self._lease.reserve(unforeseen, "its output")
@@ -97,7 +99,7 @@ class _Run:
     def _patch(self, step: Step, data: Array, indices: Array, updates: Array) -> Patched:
         node = step.node
         assert isinstance(node, TableScatter)
-        reserved = 2 * updates.nbytes + 32 * indices.size  # the rows before and after, and the sort that finds them
+        reserved = 2 * updates.nbytes + 80 * indices.size  # the rows before and after, and the sorts that find them
         if not step.on_numba:
             reserved += node._scratch(updates.size, data, indices, updates)
         self._lease.reserve(reserved, "the rows that it changes")

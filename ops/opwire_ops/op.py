@@ -62,7 +62,7 @@ class Op(Tensor):
     _stem: str
     _operands: tuple[Operand, ...]
 
-    # What an op defines. The first four take its tensors in the order of its fields.
+    # What an op defines. All but `_vjp` take its tensors in the order of its fields.
 
     def _infer(self, *specs: Any, **_: Any) -> list[Spec]:
         """The outputs' specs, or an error. The engine has checked the dtypes against the fields' roles."""
@@ -81,6 +81,10 @@ class Op(Tensor):
 
         They are reserved before it runs. tests/ops/test_execution.py holds each figure to what is allocated.
         """
+        return 0
+
+    def _kernel_scratch(self, *size_and_arrays: Any, **_: Any) -> int:
+        """Optional: the same for `_kernel`, but for blocks of a fixed size."""
         return 0
 
     def _vjp(self, *seeds: Any, **_: Any) -> Gradients:

@@ -85,7 +85,7 @@ def combine(
 
 
 def combine_scratch(at: Addresses) -> int:
-    return at.scratch(per_position=72, per_element=24)
+    return at.scratch(per_position=72, per_element=28)
 
 
 def merge(reduction: Reduction, inputs: Sequence[Array], count: int) -> Array:

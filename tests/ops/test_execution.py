@@ -14,7 +14,8 @@ from opwire_ops.planning import Plan
 
 SIDE = 512
 SIZE = SIDE**2
-FIXED = 2**18  # NumPy's buffers, and the blocks of ops that work a block at a time
+# NumPy's buffers and the blocks of ops that work a block at a time; for a kernel, one thread's chunk of rows.
+FIXED = {"numpy": 2**18, "numba": 2**19 + 2**16}
 
 
 def hungry_ops(dtype):
@@ -25,8 +26,9 @@ def hungry_ops(dtype):
     yield ow.Gather(column, few * 0, axis=1)
     yield ow.GatherNd(square, np.zeros((SIZE, 2), np.int8))
     yield ow.GatherNd(x[:1], np.zeros((SIZE, 0), np.int8))
-    for data, rows in (x, ids), (square, few):
+    for data, rows in (x, ids), (square, few), (x.reshape(-1, 8), ids[::8] // 8), (x[None], few[:1]):
         yield from (op(data, rows, len(rows)) for op in (ow.UnsortedSegmentSum, ow.UnsortedSegmentMean))
+        yield from (ow.UnsortedSegmentSum(data, rows[::-1] // 2, len(rows)), ow.UnsortedSegmentMax(data, rows * 0, 1))
         for op in ow.UnsortedSegmentMeanBp, ow.UnsortedSegmentMaxBp, ow.UnsortedSegmentProdBp:
             yield op(data, rows, data, len(rows))
             yield op(data, rows * 0, data[:1], 1)
@@ -41,11 +43,17 @@ def hungry_ops(dtype):
         yield ow.Range(x[0], 1, 1 / SIZE)
 
 
-@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "float64"])
-def test_a_limit_under_what_numpy_allocates_refuses_the_op(dtype):
+@pytest.mark.parametrize(
+    ("backend", "dtype"),
+    [("numpy", dtype) for dtype in ("int8", "bfloat16", "float32", "float64")]
+    + [("numba", dtype) for dtype in ("bfloat16", "float32", "float64")],
+)
+def test_a_limit_under_what_is_allocated_refuses_the_op(backend, dtype, thread_count):
+    thread_count(1)
     admitted = []
     for op in hungry_ops(dtype):
-        plan = Plan(Graph(list(op)), backend="numpy")
+        plan = Plan(Graph(list(op)), backend=backend)
+        execute(plan, Lease(Budget(2**40)))  # compiles
         tracemalloc.start()
         try:
             execute(plan, Lease(Budget(2**40)))
@@ -53,7 +61,7 @@ def test_a_limit_under_what_numpy_allocates_refuses_the_op(dtype):
         finally:
             tracemalloc.stop()
         try:
-            execute(plan, Lease(Budget(peak - FIXED)))
+            execute(plan, Lease(Budget(peak - FIXED[backend])))
         except ow.TooLarge:
             continue
         admitted.append(f"{op!r} takes {peak / SIZE:.1f} bytes an element")

@@ -196,6 +196,11 @@ class MergeMaxBp(_MergeBp, name="mergemax_bp", init=False):
 
         return self._spread_by(spread, *operands)
 
+    def _kernel_scratch(self, size: int, *operands: Array) -> int:
+        from opwire_ops.kernels.spread import spread_scratch
+
+        return spread_scratch(MAX, self._locate(size)) + sum(array.nbytes for array in operands)
+
     def _vjp(self, *seeds: Tensor) -> Gradients:
         zeros = ops.ZerosLike(seeds[0])
         weights = MergeMaxBp(inputs=self.inputs, grad=zeros + 1)

@@ -61,6 +61,11 @@ class ScatterNd(Op, name="scatter_nd", tensorflow=["ScatterNd"]):
 
         return [combine(SUM, self._locate(indices, shape), updates)]
 
+    def _kernel_scratch(self, size: int, indices: Array, updates: Array, shape: Array) -> int:
+        from opwire_ops.kernels.combine import combine_scratch
+
+        return combine_scratch(self._locate(indices, shape))
+
     def _vjp(self, seed: Tensor) -> Gradients:
         return {"updates": ops.GatherNd(seed, self.indices)}
 
@@ -99,6 +104,11 @@ class TableScatter(Op):
         from opwire_ops.kernels.combine import combine
 
         return [combine(self._reduction, self._locate(data, indices), updates, start=data)]
+
+    def _kernel_scratch(self, size: int, data: Array, indices: Array, updates: Array) -> int:
+        from opwire_ops.kernels.combine import combine_scratch
+
+        return combine_scratch(self._locate(data, indices))
 
     def _patch(self, compute: Callable[..., list[Array]], data: Array, indices: Array, updates: Array) -> Patched:
         """The result as changes to `data`: this same op, on a table of only the rows that it touches."""
@@ -173,6 +183,9 @@ class _Replace(TableScatter):
         from opwire_ops.kernels.moves import put
 
         return [put(data, self._locate(data, indices), updates)]
+
+    def _kernel_scratch(self, *_: object) -> int:
+        return 0
 
     def _vjp(self, seed: Tensor) -> Gradients:
         landed, order = self._gather(seed), positions(self.updates)

@@ -78,6 +78,11 @@ class SegmentReduction(Op):
 
         return [combine(self._reduction, self._locate(data.shape, *rest), data, empty=self._empty(data.dtype))]
 
+    def _kernel_scratch(self, size: int, data: Array | Picked, *rest: Array) -> int:
+        from opwire_ops.kernels.combine import combine_scratch
+
+        return combine_scratch(self._locate(data.shape, *rest))
+
     def _vjp(self, seed: Tensor) -> Gradients:
         data, ids, *num_segments = (operand.tensor for operand in self._operands)
         return {"data": registry.find(f"{self.op_name}_bp")(data, ids, seed, *num_segments)[0]}

@@ -45,6 +45,11 @@ class _SegmentBp(Op):
 
         return self._spread_by(spread, data, ids, grad)
 
+    def _kernel_scratch(self, size: int, data: Array | Spec, ids: Array, grad: Array, *_: Array) -> int:
+        from opwire_ops.kernels.spread import spread_scratch
+
+        return spread_scratch(self._reduction, Addresses(ids, grad.shape, segments=True))
+
 
 class _Unsorted(_SegmentBp):
     segment_ids: Index

@@ -5,6 +5,7 @@ import numpy as np
 from opwire_ops import dtypes, reductions
 from opwire_ops.addresses import Addresses, Picked
 from opwire_ops.dtypes import Array
+from opwire_ops.kernels import threads
 from opwire_ops.kernels.partial_sums import stretches_for, sum_in_stretches
 from opwire_ops.kernels.rows import NO_PICKS
 from opwire_ops.kernels.runs import sort_and_sum, sum_if_sorted
@@ -35,6 +36,14 @@ def combine(
     if reduction.fold is not Fold.ADD or start is not None or not _sum(reduction.norm, at, source, picks, table):
         fold_in_tiles(reduction, at, source, picks, start, empty, table)
     return out
+
+
+def combine_scratch(at: Addresses) -> int:
+    """The most that any of the loops takes: the sorted positions, and whole rows of wide totals."""
+    if 0 in at.picked_shape:
+        return 0
+    rows_of_totals = stretches_for(at, NO_PICKS) * at.height + min(threads.count(), at.height)
+    return at.scratch(per_position=34) + 8 * (at.width + 1) * rows_of_totals
 
 
 def _sum(norm: Norm, at: Addresses, source: Array, picks: Array, table: Array) -> bool:

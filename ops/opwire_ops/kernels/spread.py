@@ -8,12 +8,12 @@ from opwire_ops import dtypes, spreading
 from opwire_ops.addresses import Addresses
 from opwire_ops.dtypes import Array
 from opwire_ops.kernels import threads
-from opwire_ops.kernels.combine import combine
+from opwire_ops.kernels.combine import combine, combine_scratch
 from opwire_ops.kernels.elements import load, store
 from opwire_ops.kernels.jit import Out, inline, kernel
 from opwire_ops.kernels.locate import locate_all
 from opwire_ops.kernels.moves import take
-from opwire_ops.reductions import Reduction
+from opwire_ops.reductions import SUM, Fold, Reduction
 
 _LEAST_COLUMNS = 64  # for one thread: fewer would share cache lines with the next
 
@@ -41,6 +41,13 @@ def spread(reduction: Reduction, at: Addresses, grad: Array, data: Array | None)
         running, before = np.empty(grad.shape, wide), np.empty(data.shape, wide)
         _in_patches(at, lambda patch: _products_of_others(rows, patch, data, grad, running, before, out))
     return result
+
+
+def spread_scratch(reduction: Reduction, at: Addresses) -> int:
+    if reduction is SUM or 0 in at.picked_shape:
+        return 0
+    for_the_rows = at.scratch(per_position=17, per_element=8 if reduction.fold is Fold.MULTIPLY else 0)
+    return for_the_rows + at.height * (24 + 24 * at.width) + (combine_scratch(at) if reduction.selects else 0)
 
 
 def _in_patches(at: Addresses, work: Callable[[Array], None]) -> None:
