@@ -72,7 +72,8 @@ def test_a_stopped_gradient_stays_stopped():
     with tf.GradientTape() as tape:
         tape.watch(watched := tf.constant(x))
         result = function(watched)
-    np.testing.assert_allclose(opwire.run(opwire.grad(y, given), {given: x}), tape.gradient(result, watched), 1e-6)
+    ours = opwire.run(opwire.grad(y, given), feeds={given: x})
+    np.testing.assert_allclose(ours, tape.gradient(result, watched), rtol=1e-6)
 
 
 def test_one_import_serves_every_batch_size():
