@@ -99,7 +99,7 @@ def _plain_node(node: Node) -> dict[str, Any]:
     for kind, convert in ("i_args", integer), ("t_args", float):
         if kind in descriptor:
             with within(f"{node.label}: {kind}"):
-                descriptor[kind] = list(map(convert, descriptor[kind]))
+                descriptor[kind] = [convert(x) if type(x) is int else x for x in descriptor[kind]]
     return {"name": node.name, "op": descriptor, "inputs": node.inputs}
 
 

@@ -25,6 +25,19 @@ def test_a_float_argument_may_be_written_as_an_integer_of_over_64_bits(store):
     assert product.alpha == 1e20
 
 
+@pytest.mark.parametrize(
+    ("op", "field", "value"),
+    [
+        ({"name": "matmul", "i_args": [0, 0, True]}, "transpose_z", 1),
+        ({"name": "mergemaxindex", "i_args": ["LONG"]}, "dtype", 10),
+    ],
+)
+def test_an_i_arg_that_is_no_integer_is_saved_if_its_op_takes_it(store, op, field, value):
+    save(store, op, ["x", "x"], "y")
+    (node,) = store.graphs.get("g", Deadline()).request.graph.outputs
+    assert getattr(node, field) == value
+
+
 def test_an_index_of_over_64_bits_is_refused_in_a_node_that_never_runs(store):
     with pytest.raises(InvalidArgument, match=r"^node 'y' \(gather\): i_args: expected a 64-bit integer"):
         save(store, {"name": "gather", "i_args": [0, 10**20]}, ["x"], "x")
