@@ -5,6 +5,7 @@ Its flags are those of `schemathesis run`. A 5xx other than 503, 504 and 507 is 
 the document does not describe.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -23,14 +24,25 @@ not_a_server_error = { enabled = true, expected-statuses = ["2xx", "3xx", "4xx",
 status_code_conformance.enabled = true
 content_type_conformance.enabled = true
 response_schema_conformance.enabled = true
+
+[[operations]]
+include-path = "/graphs/{name}/run"
+parameters.name = "kept"
 """
+_KEPT = {  # to be run, since the document's own example is soon deleted
+    "inputs": {"table": [1.0, 2.0, 3.0], "ids": {"dtype": "int64", "shape": [None]}},
+    "nodes": [{"name": "rows", "op": {"name": "gather"}, "inputs": ["table", "ids"]}],
+    "outputs": ["rows"],
+}
 
 if __name__ == "__main__":
     limits = "--max-memory-bytes", "16MiB", "--max-store-bytes", "16MiB", "--timeout", "5"
     with tempfile.TemporaryDirectory() as folder, Server(*limits) as server:
+        server.http.put("/graphs/kept", json=_KEPT).raise_for_status()
         Path(folder, "schemathesis.toml").write_text(_SETTINGS)
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", *sys.argv[1:]]
-        status = subprocess.run(command, cwd=folder, check=False).returncode
+        hooks = {"SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("api_hooks.py"))}
+        status = subprocess.run(command, cwd=folder, env=os.environ | hooks, check=False).returncode
         if crashes := server.log.partition("Traceback")[2]:
             print(f"The server's log has a traceback{crashes[:10_000]}")
         sys.exit(status or bool(crashes))
