@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from opwire_ops.gradients import PendingGradients, grad
+from opwire_ops.gradients import PendingGradients, gradients
 from opwire_ops.graph import Graph, substitute
 from opwire_ops.op import Op
 from opwire_ops.spec import Spec
@@ -21,4 +21,4 @@ def resolve(graph: Graph, specs: Mapping[str, Spec]) -> Graph:
 
 
 def _expand(node: Op) -> Iterable[Tensor]:
-    return grad(node.y, list(node.wrt), node.seed) if isinstance(node, PendingGradients) else node
+    return gradients(node.y, node.wrt, node.seed) if isinstance(node, PendingGradients) else node

@@ -1,5 +1,6 @@
 """Reverse-mode differentiation. A gradient is more ops, so it can be sent, run and differentiated again."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
@@ -14,9 +15,13 @@ from opwire_ops.graph import Graph, output_keys
 from opwire_ops.inference import Inference
 from opwire_ops.op import STEM, Op
 from opwire_ops.spec import Spec, agree
-from opwire_ops.tensors import Key, Stored, Tensor, TensorLike, key_of, read_data
+from opwire_ops.tensors import Key, Placeholder, Stored, Tensor, TensorLike, key_of, read_data
 from opwire_ops.untyped import Untyped
 
+_A_STRANGER = (
+    "is not in y's graph, so its gradient is zeros. Pass the very object that y was built from: "
+    "a slice, a data frame's column and a named() op are new ones each time."
+)
 _AT_ONCE = 4  # parts of one gradient that are alive together; more of them go into a running float64 total
 
 
@@ -40,17 +45,19 @@ def grad(y: TensorLike, wrt: Any, seed: TensorLike | None = None) -> Op | list[O
 
     `wrt` lists ops, placeholders, stored tensors or arrays. `seed` has the shape of `y`, and is ones by default.
     """
-    if not isinstance(wrt, list | tuple) or _is_data_of(y, wrt):
-        return _gradients(y, [wrt], seed)[0]
-    return _gradients(y, wrt, seed)
+    graph = Graph([y])
+    used = {*graph.leaves, *(key for node in graph.nodes for key in output_keys(node))}
+    # A list may itself be an untyped tensor of the graph.
+    is_one = not isinstance(wrt, list | tuple) or (len(wrt) > 0 and key_of(wrt) in used)
+    tensors = [wrt] if is_one else wrt
+    found = gradients(y, tensors, seed)
+    for position, x in enumerate(tensors):
+        if key_of(x) not in used and not isinstance(x, Placeholder | Stored):
+            warnings.warn(f"wrt[{position}] {_A_STRANGER}", stacklevel=2)
+    return found[0] if is_one else found
 
 
-def _is_data_of(y: TensorLike, wrt: Sequence[Any]) -> bool:
-    """Whether the list `wrt` is itself an untyped tensor of the graph, and not a list of tensors."""
-    return bool(wrt) and isinstance(wrt[0], list | tuple | int | float) and key_of(wrt) in Graph([y]).leaves
-
-
-def _gradients(y: TensorLike, wrt: Sequence[TensorLike], seed: TensorLike | None) -> list[Op]:
+def gradients(y: TensorLike, wrt: Sequence[TensorLike], seed: TensorLike | None) -> list[Op]:
     graph = Graph([y, *wrt, *([seed] if isinstance(seed, Tensor) else [])])
     if wrt and any(leaf.dtype is None for leaf in graph.stored.values()):
         return list(map(identity, PendingGradients(wrt, y, ops.ZerosLike(y) + 1 if seed is None else seed)))

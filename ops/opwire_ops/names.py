@@ -1,4 +1,4 @@
-"""What stored tensors and saved graphs may be called."""
+"""What things may be called."""
 
 import re
 
@@ -7,6 +7,13 @@ from opwire_ops.errors import InvalidArgument, show
 STORED_NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
 
 _is_stored_name = re.compile(STORED_NAME).fullmatch
+
+
+def check_name(name: object) -> str:
+    """The name of a placeholder, a node or an output."""
+    if not isinstance(name, str) or not name or not name.isprintable():
+        raise InvalidArgument(f"a name is printable text of one character or more, got {show(name)}")
+    return name
 
 
 def check_stored_name(name: object) -> str:

@@ -161,9 +161,19 @@ def test_counts_do_not_overflow_a_narrow_dtype():
 def test_an_unconnected_input_and_a_constant_path_give_zeros():
     x, other = np.array([1.0, 2.0]), np.ones((2, 2), np.float32)
     stepwise = ow.Cast(ow.Cast(x, "int32"), "float64") + ow.Cast(ow.Equals(x, 1), "float64") + ow.ZerosLike(x)
-    dx, d_other = run(grad(stepwise, [x, other]))
+    with pytest.warns(UserWarning, match=r"wrt\[1\] is not in y's graph") as caught:
+        dx, d_other = run(grad(stepwise, [x, other]))
+    assert [warning.filename for warning in caught] == [__file__]
     assert dx.tolist() == [0, 0]
     np.testing.assert_array_equal(d_other, np.zeros_like(other), strict=True)
+
+
+def test_a_copy_of_what_y_was_built_from_is_warned_of():
+    table = np.ones((2, 2))
+    rows = ow.Exp(table[0])
+    for copy in (table[0], rows):
+        with pytest.warns(UserWarning, match="the very object"):
+            grad(rows.named("rows"), copy)
 
 
 def test_with_respect_to_an_intermediate_and_to_y_itself():

@@ -155,6 +155,7 @@ def test_an_error_names_the_index_as_it_was_sent(backend, width):
         run([ScatterAdd(T, [3, 3, 9], np.ones((3, width)))], ["t"], backend, t=np.zeros((4, width)))
 
 
+@pytest.mark.filterwarnings("ignore:wrt.* is not in y's graph")
 @settings(max_examples=15)
 @given(generators, shapes.filter(lambda shape: shape and math.prod(shape)), st.sampled_from(["float32", "float64"]))
 def test_deferred_gradients_equal_ordinary_ones(random, shape, dtype):
@@ -167,7 +168,7 @@ def test_deferred_gradients_equal_ordinary_ones(random, shape, dtype):
         y = rows * rows * rows * u
         d_t, d_rows, d_u = grad(y, [t, rows, u], seed=seed)
         second = grad(ReduceSum(d_t * d_t) + ReduceSum(d_u), [t, u])
-        return [d_t, d_rows, d_u, *second, grad(rows, u), grad(seed * seed, seed, seed=y)]
+        return [d_t, d_rows, d_u, *second, grad(rows, u), grad(opwire.Multiply(seed, seed), seed, seed=y)]
 
     deferred = gradients(T, Stored("u"))
     assert {leaf.name for leaf in unresolved(Graph(deferred))} == {"t", "u"}

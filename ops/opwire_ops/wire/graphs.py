@@ -6,10 +6,11 @@ from typing import Any
 
 from opwire_ops.errors import InvalidArgument, OpwireError, show, within
 from opwire_ops.fields import integer
-from opwire_ops.gradients import grad
+from opwire_ops.gradients import gradients
 from opwire_ops.graph import Graph, node_label
 from opwire_ops.limits import MAX_GRAPH_INPUTS, MAX_INPUTS, MAX_NODES
-from opwire_ops.tensors import Placeholder, check_name
+from opwire_ops.names import check_name
+from opwire_ops.tensors import Placeholder
 from opwire_ops.untyped import Untyped
 from opwire_ops.wire.linking import Node, Scope
 from opwire_ops.wire.requests import (
@@ -47,7 +48,7 @@ class GraphText:
             with within("grad"):
                 y, xs = scope.find(asked["of"]), list(map(scope.find, asked["wrt"]))
                 seed = scope.find(asked["seed"]) if "seed" in asked else None
-            outputs += grad(y, xs, seed)
+            outputs += gradients(y, xs, seed)
         return Request(Graph(outputs), self.backend, _result_names(self.outputs, self.grad), self.into)
 
     def without_inputs(self) -> dict[str, Any]:
