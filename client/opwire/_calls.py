@@ -15,12 +15,12 @@ from opwire_ops.dtypes import Array
 from opwire_ops.errors import InvalidArgument, show, within
 from opwire_ops.feeds import Feeds, check_feed, stored_feeds
 from opwire_ops.graph import Graph
-from opwire_ops.names import check_stored_name
+from opwire_ops.names import check_name, check_stored_name
 from opwire_ops.op import Op
 from opwire_ops.planning import check_backend
 from opwire_ops.results import Wanted, deliver, destinations, graph_of
 from opwire_ops.spec import Spec
-from opwire_ops.tensors import Stored, Tensor, check_name, read_data
+from opwire_ops.tensors import Stored, Tensor, read_data
 from opwire_ops.untyped import Untyped
 from opwire_ops.wire.writing import MSGPACK, NPY
 

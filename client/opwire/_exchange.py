@@ -104,14 +104,18 @@ class Exchange(Generic[T]):
         if isinstance(error, httpx.TimeoutException):
             return f"none within {self._endpoint.timeout} s"
         reason = str(error) or type(error).__name__
+        if isinstance(error, _DROPPED) and self._drops > _MOST_DROPS and not self._endpoint.tls:
+            return f"{reason}, each time; if the server has TLS, use an https URL"
         if not isinstance(error, httpx.ConnectError) or self._may_have_written:
             return reason
-        if _is_untrusted(error):
+        if _comes_from(error, ssl.SSLCertVerificationError):
             return f"{reason}; name the certificate's authority in verify= or $SSL_CERT_FILE"
+        if _comes_from(error, ssl.SSLError):
+            return f"{reason}; if the server has no TLS, use an http URL"
         return f"{reason}; is `opwire serve` running there?"
 
 
-def _is_untrusted(error: BaseException | None) -> bool:
-    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
+def _comes_from(error: BaseException | None, kind: type[Exception]) -> bool:
+    while error is not None and not isinstance(error, kind):
         error = error.__cause__ or error.__context__
     return error is not None

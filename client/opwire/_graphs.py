@@ -13,9 +13,10 @@ from opwire_ops.feeds import Bound, Feeds, bind, by_name, placeholder_label, req
 from opwire_ops.gradients import PendingGradients
 from opwire_ops.graph import Graph
 from opwire_ops.limits import MAX_RANK
+from opwire_ops.names import check_name
 from opwire_ops.op import Op
 from opwire_ops.spec import Known, Spec, parse_shape
-from opwire_ops.tensors import Key, Output, Placeholder, Stored, TensorLike, check_name, key_of, read_data
+from opwire_ops.tensors import Key, Output, Placeholder, Stored, TensorLike, key_of, read_data
 from opwire_ops.untyped import Untyped
 from opwire_ops.wire.writing import Payload, Piece, to_msgpack
 

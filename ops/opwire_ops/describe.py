@@ -112,6 +112,6 @@ def _mention(tensor: Any) -> str:
         return f"<{show(name)[1:-1]}>" if name else f"{type(tensor).__name__}(...)"
     if hasattr(tensor, "dtype") and hasattr(tensor, "shape"):
         return f"{tensor.dtype}{list(tensor.shape)}"
-    if isinstance(tensor, list | tuple) and tensor and isinstance(tensor[0], list | tuple):
+    if isinstance(tensor, list | tuple) and tensor and not isinstance(tensor[0], int | float):
         return "[[...]]"
     return show(tensor)[:40] if isinstance(tensor, list | tuple | int | float) else type(tensor).__name__

@@ -81,7 +81,7 @@ def _shared_dtype(siblings: list[tuple[Operand, Spec | Untyped]]) -> str | None:
     first, expected = typed[0]
     for label, dtype in typed:
         if dtype != expected:
-            raise DtypeMismatch(f"{first} is {expected} but {label} is {dtype}; they must agree")
+            raise DtypeMismatch(f"{first} is {expected} but {label} is {dtype}; they must agree, so cast one")
     return expected
 
 

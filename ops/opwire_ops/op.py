@@ -12,8 +12,9 @@ from opwire_ops.dtypes import Array
 from opwire_ops.errors import IndexOutOfRange, InvalidArgument, show, unknown_field, within
 from opwire_ops.fields import ARGUMENT_KINDS, REQUIRED, Argument, Field, Input
 from opwire_ops.hashing import op_hash, signed
+from opwire_ops.names import check_name
 from opwire_ops.spec import Spec
-from opwire_ops.tensors import Key, Output, Tensor, TensorLike, check_name, key_of
+from opwire_ops.tensors import Key, Output, Tensor, TensorLike, key_of
 
 Gradients: TypeAlias = dict[str, Tensor | Sequence[Tensor]]
 
@@ -131,7 +132,9 @@ class Op(Tensor):
             raise unknown_field(name, self._fields)
         state, operands = vars(self), []
         for name, field in self._fields.items():
-            if (value := given.get(name, field.default)) is REQUIRED:
+            if (value := given.get(name)) is None:
+                value = field.default
+            if value is REQUIRED:
                 raise InvalidArgument(f"{name} is missing (the fields are {', '.join(self._fields)})")
             role = field.role
             with within(name):
@@ -249,13 +252,14 @@ class Variadic(Op):
     """An op on any number of `inputs`. Tensor fields that follow them may be given by position too."""
 
     def __init__(self, *inputs: TensorLike, **fields: Any) -> None:
+        # As in NumPy, `Concat([a, b], 1)` has two inputs and an axis, and not one input that stacks the arrays.
+        if inputs and isinstance(inputs[0], list | tuple) and any(map(_is_tensor, inputs[0])):
+            super().__init__(*inputs, **fields)
+            return
         listed = list(inputs)
         for name, field in reversed(self._fields.items()):
             if isinstance(field.role, Input) and not field.role.many and name not in fields and listed:
                 fields[name] = listed.pop()
-        # `MergeAddOp([a, b])`, as in TensorFlow, means two inputs and not one that stacks the arrays.
-        if len(listed) == 1 and isinstance(only := listed[0], list | tuple) and any(map(_is_tensor, only)):
-            listed = list(only)
         super().__init__(*([listed] if listed else []), **fields)
 
 

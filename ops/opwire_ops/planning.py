@@ -92,7 +92,9 @@ class Plan:
 
     def _stored_spec(self, key: Key, tensor: Stored) -> Spec:
         if key not in self._late:
-            raise InvalidArgument(f"Stored({tensor.name!r}) is on a server: run this with a Client")
+            raise InvalidArgument(
+                f"Stored({tensor.name!r}) is on a server: run this with a Client, or the command with --url"
+            )
         return self._late[key]
 
     def _needed_steps(self, numba: bool) -> list[Step]:

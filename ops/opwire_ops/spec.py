@@ -61,7 +61,9 @@ def _dimension(dim: Any) -> Dim:
         raise TypeError
     size = int(dim) if isinstance(dim, float) and dim.is_integer() else operator.index(dim)
     if not 0 <= size < 2**63:
-        raise InvalidArgument(f"a dimension is a size from 0 to 2^63 - 1, got {show(size)}; one that is open is null")
+        raise InvalidArgument(
+            f"a dimension is a size from 0 to 2^63 - 1, got {show(size)}; an open one is None or null"
+        )
     return size
 
 

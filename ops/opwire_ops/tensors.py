@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from opwire_ops import dtypes, registry, untyped
 from opwire_ops.dtypes import Array
 from opwire_ops.errors import DtypeMismatch, InvalidArgument, show
-from opwire_ops.names import check_stored_name
+from opwire_ops.names import check_name, check_stored_name
 from opwire_ops.spec import Shape, Spec
 from opwire_ops.untyped import Untyped
 
@@ -24,6 +24,7 @@ class Tensor:
     """A value in a graph: an op, an op's output, a placeholder or a stored tensor. Arithmetic on it builds ops."""
 
     __array_ufunc__ = None  # NumPy then leaves `array * tensor` to `__rmul__`
+    __pandas_priority__ = 5000  # and so does pandas, whose own is at most 4000
 
     def infer(self) -> list[Spec]:
         """The dtype and shape of each output, without computing anything."""
@@ -137,13 +138,6 @@ def key_of(tensor: object) -> Key:
     return (tensor.name if isinstance(tensor, Placeholder) else id(tensor)), 0
 
 
-def check_name(name: object) -> str:
-    """The name of a placeholder, a node or an output."""
-    if not isinstance(name, str) or not name or not name.isprintable():
-        raise InvalidArgument(f"a name is printable text of one character or more, got {show(name)}")
-    return name
-
-
 def read_data(value: Any) -> Array | Untyped:
     """Data as a user gave it. An array is not copied, so it may have any strides and byte order."""
     if isinstance(value, Untyped) or (type(value) is np.ndarray and value.dtype.kind in "biuf" and value.itemsize <= 8):
@@ -159,4 +153,6 @@ def read_data(value: Any) -> Array | Untyped:
     if array.dtype.kind in "OUS" and not array.ndim:
         raise DtypeMismatch(f"expected an array, a list or a number, got {show(value)}")
     dtypes.name_of(array.dtype)
+    if np.ma.is_masked(value):
+        raise DtypeMismatch("some of its elements are masked, and a tensor has no mask: fill them first")
     return array

@@ -103,6 +103,9 @@ def test_https_with_a_read_only_store(tmp_path):
 
     with Server(*flags, until="live", verify=trusting) as server, opwire.Client(server.url, verify=trusting) as client:
         np.testing.assert_array_equal(client.run(opwire.Neg(x)), -x)
+        plain = opwire.Client(server.url.replace("https", "http"))
+        with plain, pytest.raises(opwire.ConnectionFailed, match="use an https URL"):
+            plain.ops()
         np.testing.assert_array_equal(asyncio.run(negate(server.url)), -x)
         with pytest.raises(httpx.ConnectError, match="CERTIFICATE"):
             httpx.get(server.url)
@@ -141,3 +144,14 @@ def test_listening_beyond_loopback_with_no_token_warns(host, token, warns, monke
     monkeypatch.setattr(socket, "create_server", lambda *_, **__: Listener())
     launch._check_access(Settings(host=host, token=token))
     assert caplog.text.count("no token") == warns
+
+
+def test_an_empty_token_variable_is_warned_of():
+    with Server(until="live", OPWIRE_TOKEN="") as server:
+        assert "OPWIRE_TOKEN is empty" in server.log
+
+
+def test_https_to_a_plain_server_says_so(server):
+    url = server.url.replace("http", "https")
+    with opwire.Client(url) as client, pytest.raises(opwire.ConnectionFailed, match="use an http URL"):
+        client.ops()

@@ -39,6 +39,19 @@ def test_every_way_to_give_variadic_inputs():
     assert str(inspect.signature(ow.Concat)) == "(*inputs, axis=0)"
 
 
+def test_arguments_may_follow_a_list_of_inputs_as_in_numpy():
+    x = np.arange(6.0).reshape(3, 2)
+    np.testing.assert_array_equal(run(ow.Concat([x, x], 1)), np.concatenate([x, x], 1), strict=True)
+    assert [g.tolist() for g in run(ow.MergeAddBp([x[0], x[1]], x[2]))] == [[4, 5], [4, 5]]
+    assert repr(ow.Neg([x, x])) == "Neg([[...]])"
+
+
+def test_none_counts_as_left_out():
+    assert run(ow.ReduceSum([[1, 2], [3, 4]], axes=None)) == 10
+    with pytest.raises(ow.InvalidArgument, match="x is missing"):
+        ow.Neg(None)
+
+
 def test_arguments_may_be_any_kind_of_number_or_spelling_of_a_dtype():
     assert [ow.Matmul(X, X, alpha=alpha).alpha for alpha in (np.float32(0.5), 2, 1e308)] == [0.5, 2.0, 1e308]
     assert [ow.GatherNd(X, X, dims).batch_dims for dims in (np.float16(1), np.uint8(1), 1.0)] == [1, 1, 1]

@@ -22,7 +22,10 @@ class Access:
         if (self._write or self._read) and not (path in _PUBLIC or path.startswith(f"{STATIC}/")):
             scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
             if scheme.lower() != b"bearer":
-                raise Unauthorized("this server needs a token: send the header 'Authorization: Bearer <token>'")
+                raise Unauthorized(
+                    "this server needs a token: send the header 'Authorization: Bearer <token>', "
+                    "or set OPWIRE_TOKEN for the SDK and the command"
+                )
             digest = _digest(token.strip())
             writes, reads = hmac.compare_digest(digest, self._write), hmac.compare_digest(digest, self._read)
             if not writes and not reads:

@@ -102,6 +102,9 @@ def _check_access(settings: Settings) -> None:
         raise InvalidArgument(
             f"--tls-cert and --tls-key are not a PEM certificate and its unencrypted key: {error}"
         ) from None
+    for name in ("OPWIRE_TOKEN", "OPWIRE_READ_TOKEN"):
+        if os.environ.get(name) == "":  # as a misspelt shell variable leaves it
+            _log.warning("%s is empty, which counts as not set.", name)
     if not (is_local or settings.token or settings.read_token):
         _log.warning("Listening on %s with no token: whoever can reach it may use it. Set OPWIRE_TOKEN.", host)
 

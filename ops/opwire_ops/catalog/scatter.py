@@ -1,4 +1,7 @@
-"""Scatters: ops that combine updates into the rows of a table. `updates` has the matching gather's shape."""
+"""Scatters: ops that combine updates into the rows of a table.
+
+`updates` has the shape of what the same indices would gather, and is not broadcast.
+"""
 
 from collections.abc import Callable
 from typing import ClassVar

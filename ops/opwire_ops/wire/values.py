@@ -39,7 +39,8 @@ class Allowance:
         self.deadline.afford(_WORK_A_BYTE * self.spent)
         if self.spent > self.limit:
             raise TooLarge(
-                f"the body has over {self.limit} bytes outside bin values (max_json_bytes); send tensors as bin"
+                f"the body has over {self.limit} bytes outside bin values (max_json_bytes); "
+                "send tensors as bin, which the SDK does with arrays but not with lists"
             )
 
     def hold_numbers(self, count: int) -> None:
