@@ -58,8 +58,10 @@ def grad(y: TensorLike, wrt: Any, seed: TensorLike | None = None) -> Op | list[O
 
 
 def gradients(y: TensorLike, wrt: Sequence[TensorLike], seed: TensorLike | None) -> list[Op]:
+    if not wrt:
+        return []
     graph = Graph([y, *wrt, *([seed] if isinstance(seed, Tensor) else [])])
-    if wrt and any(leaf.dtype is None for leaf in graph.stored.values()):
+    if any(leaf.dtype is None for leaf in graph.stored.values()):
         return list(map(identity, PendingGradients(wrt, y, ops.ZerosLike(y) + 1 if seed is None else seed)))
     inference = Inference(graph, given={key_of(leaf): _lasting_spec(leaf) for leaf in graph.stored.values()})
     with within("grad"):

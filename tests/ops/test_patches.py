@@ -177,6 +177,10 @@ def test_deferred_gradients_equal_ordinary_ones(random, shape, dtype):
         assert_same(got, expected)
 
 
+def test_no_gradients_of_a_stored_tensor_are_none():
+    assert grad(T * T, [], seed=T) == []
+
+
 def test_a_deferred_second_derivative_is_right():
     (second,) = run([grad(grad(T * T * T, T), T)], t=np.array([1.0, 2.0]))
     assert second.tolist() == [6, 12]
