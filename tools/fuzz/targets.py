@@ -80,8 +80,9 @@ def one_op(reader: type[Value], data: bytes) -> None:
 def graph(reader: type[Value], data: bytes) -> None:
     """A graph that can be saved must be read back."""
     saved = SavedGraph.of(read_graph_text(_root(reader, data).entries(), specs=True))
+    contents = b"".join(saved.file_contents())
     try:
-        read_saved_graph(_mapped(b"".join(saved.file_contents())))
+        read_saved_graph(_mapped(contents))
     except OpwireError as error:
         raise AssertionError("a saved graph cannot be read back") from error
     _infer(_root(reader, data))
