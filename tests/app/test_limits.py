@@ -156,11 +156,19 @@ def large_call(name):
 
 
 @needs_proc
-@pytest.mark.parametrize("name", ["mergeadd", "gather_nd", "scatter_nd", "sqrt_n"])
+@pytest.mark.parametrize("name", ["mergeadd", "gather_nd", "sqrt_n"])
 def test_two_32_mib_inputs_are_not_copied(server, client, name):
     op = large_call(name)
     result, growth = server.peak_growth(lambda: client.run(op))
     assert growth < 1.5 * (64 * MIB + result.nbytes)
+    np.testing.assert_array_equal(result, opwire.run(op))
+
+
+@needs_proc
+def test_a_scatter_of_scalars_takes_six_more_bytes_for_each_to_sort_them(server, client):
+    op = large_call("scatter_nd")
+    result, growth = server.peak_growth(lambda: client.run(op))
+    assert growth < 64 * MIB + result.nbytes + 6 * op.updates.size + 8 * MIB  # the last is for the threads' blocks
     np.testing.assert_array_equal(result, opwire.run(op))
 
 
