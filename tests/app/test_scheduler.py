@@ -4,6 +4,7 @@ import threading
 import time
 
 import httpx
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
@@ -13,6 +14,7 @@ from opwire_app.server.scheduler import Scheduler
 from opwire_app.settings import Settings
 from opwire_ops.deadline import A_WAIT, Deadline
 from opwire_ops.memory import Budget, Lease
+from opwire_ops.store.store import Store
 from tests.support.servers import refusal
 
 
@@ -57,6 +59,37 @@ def test_a_light_job_does_not_wait_for_heavy_ones(thread_count):
             assert "light" in await busy.start(lambda: threading.current_thread().name, A_WAIT)
 
     asyncio.run(scenario())
+
+
+def test_jobs_that_wait_for_a_table_leave_the_other_lanes_free(tmp_path, thread_count):
+    scheduler = Scheduler(Settings(threads=1))
+
+    def write(store, work):
+        def job():
+            with store.transaction([], ["t"], deadline):
+                return "written"
+
+        deadline = Deadline(600)
+        return asyncio.create_task(scheduler.run(job, work, deadline, Lease(Budget(0)), None))
+
+    async def scenario(store):
+        with store.transaction(["t"], [], Deadline()):
+            waiting = [write(store, work) for work in (A_WAIT, math.inf) for _ in range(5)]
+            await asyncio.sleep(0)
+            for work in (A_WAIT, math.inf):
+                assert await scheduler.run(lambda: "free", work, Deadline(30), Lease(Budget(0)), None) == "free"
+        assert await asyncio.gather(*waiting) == ["written"] * 10
+
+    with Store(tmp_path) as store:
+        asyncio.run(scenario(store))
+
+
+@pytest.mark.parametrize("shapes", [[(8000, 8000)] * 2, [(2000, 1, 16, 2000), (200, 2000, 16)]])
+def test_a_deadline_ends_a_product_that_would_take_minutes(shapes, thread_count):
+    product = opwire.Matmul(*(np.ones(shape, np.int8) for shape in shapes))
+    running = Scheduler(Settings()).run(lambda: opwire.run(product), math.inf, Deadline(0.5), Lease(Budget(0)), None)
+    with pytest.raises(opwire.DeadlineExceeded):
+        asyncio.run(running)
 
 
 def test_blas_has_no_threads_for_a_small_product_to_wait_on(thread_count):

@@ -1,7 +1,8 @@
 """Where a job runs. Each place takes jobs up to some amount of work, so small ones never wait behind large ones.
 
 A job starts in the lightest place that it may fit. If it finds there that it needs more, or a kernel that is not
-compiled, it has changed nothing yet, and starts again in a heavier one.
+compiled, it has changed nothing yet, and starts again in a heavier one. One that finds a stored tensor locked for
+long starts again in a lane that is kept for waiting.
 """
 
 import asyncio
@@ -21,7 +22,7 @@ from threadpoolctl import threadpool_limits
 from opwire_app.server.pacing import Pacer
 from opwire_app.settings import Settings
 from opwire_ops import local, registry
-from opwire_ops.deadline import GIVE_WAY, Deadline, TooHeavy
+from opwire_ops.deadline import CURRENT, Blocked, Deadline, TooHeavy
 from opwire_ops.errors import DeadlineExceeded, Overloaded
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.jit import NotCompiled, without_compiling
@@ -32,23 +33,25 @@ T = TypeVar("T")
 
 _ON_THE_LOOP = 1 << 18  # about the 0.2 ms that handing a job to a thread costs
 _LIGHT = 1 << 23
+_PATIENCE = 0.05  # seconds: longer than a few writes that flush hold a table
 _A_WAITER = 1 << 16  # bytes of a waiting request's connection, tasks and timers, with room to spare
 
 _log = logging.getLogger("opwire")
 
 
 class _Lane:
-    def __init__(self, name: str, most_work: float, at_once: int) -> None:
-        self.most_work = most_work
+    def __init__(self, name: str, most_work: float, at_once: int, patience: float = _PATIENCE) -> None:
+        self._most_work, self._patience = most_work, patience
         self.turns = asyncio.Semaphore(at_once)
         self._pool = ThreadPoolExecutor(at_once, thread_name_prefix=f"opwire-{name}")
 
     async def run(self, job: Callable[[], T], deadline: Deadline) -> T:
         loop = asyncio.get_running_loop()
+        deadline.patience, deadline.give_way = self._patience, partial(_wait_for_a_turn_of, loop)
 
         def work() -> T:
-            GIVE_WAY.set(partial(_wait_for_a_turn_of, loop))
-            return _within(self.most_work, deadline, job)
+            CURRENT.set(deadline)
+            return _within(self._most_work, deadline, job)
 
         return await loop.run_in_executor(self._pool, work)
 
@@ -62,6 +65,7 @@ class Scheduler:
         threadpool_limits(1, "blas")  # its own threads spin when idle, and make a small product wait for a large one
         at_once = settings.kernel_threads + 2  # so that a compile, a lock or a disk leaves no core idle
         self._light, self._heavy = _Lane("light", _LIGHT, at_once), _Lane("heavy", math.inf, at_once)
+        self._blocked = _Lane("blocked", math.inf, at_once, patience=math.inf)
         self._max_queue = settings.max_queue
 
     @property
@@ -102,19 +106,21 @@ class Scheduler:
         gone: Callable[[], Awaitable[None]] | None,
     ) -> T:
         """`gone` returns when the job's client has."""
-        held = lease.held
+        held, lane = lease.held, None
         while True:
             try:
-                if work <= _ON_THE_LOOP and self.ready:  # until then, an op may have SciPy to import
+                if work <= _ON_THE_LOOP and self.ready and not lane:  # until then, an op may have SciPy to import
                     if self.pacer.has_time():
                         return _within(_ON_THE_LOOP, deadline, job)
                     self.admit(work)
                     return await self.pacer.later(partial(_within, _ON_THE_LOOP, deadline, job))
-                return await self._run_in(self._lane_for(work), job, deadline, lease, gone)
+                return await self._run_in(lane or self._lane_for(work), job, deadline, lease, gone)
             except TooHeavy as heavier:
                 work = heavier.work
             except NotCompiled:
                 work = math.inf
+            except Blocked:
+                lane = self._blocked
             lease.release(lease.held - held)
 
     async def _run_in(

@@ -13,24 +13,28 @@ from opwire_ops.op import Example, Gradients, Op
 from opwire_ops.spec import Known, Shape, Spec, broadcast, concrete, require_rank, text
 from opwire_ops.tensors import Tensor
 
-# The least for one thread: each block of rows reads all of the other matrix again.
-_BLOCK_ROWS, _BLOCK_PRODUCTS = 256, 1 << 23
+# The least for one thread at a time. BLAS packs all of the other matrix again for each block of rows or columns.
+_BLOCK_PRODUCTS, _BLAS_BLOCK = 1 << 23, 256
 
 
 def _product(left: Array, right: Array) -> Array:
-    """`left @ right` on our threads, since a server gives BLAS only one. The shapes alone decide how it is cut."""
-    if min(left.ndim, right.ndim) < 2 or max(left.shape[-2], right.shape[-1]) <= _BLOCK_ROWS:
+    """`left @ right` in blocks, which share our threads and let a deadline end it. The shapes alone decide the cut."""
+    if min(left.ndim, right.ndim) < 2 or left.size * right.size <= _BLOCK_PRODUCTS * left.shape[-1]:
         return np.asarray(left @ right)
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    left, right = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (left, right))
     z = np.empty((*batch, left.shape[-2], right.shape[-1]), left.dtype)
-    tall, other, out = (left, right, z) if z.shape[-2] >= z.shape[-1] else (right.mT, left.mT, z.mT)
+    least = [1] * len(batch) + [_BLAS_BLOCK if z.dtype.kind == "f" else 1] * 2
+    axis = int(np.argmax(np.divide(z.shape, least)))
 
     def multiply(first: int, end: int) -> None:
+        part = [slice(first, end) if each == axis else slice(None) for each in range(z.ndim)]
+        *batches, rows, columns = part
         with np.errstate(all="ignore"):  # it is set for each thread
-            np.matmul(tall[..., first:end, :], other, out=out[..., first:end, :])
+            np.matmul(left[*batches, rows, :], right[*batches, :, columns], out=z[*part])
 
-    rows, inner = tall.shape[-2:]
-    threads.in_steps(rows, max(_BLOCK_ROWS, _BLOCK_PRODUCTS // (z.size // rows * inner)), multiply)
+    products_each = z.size // z.shape[axis] * left.shape[-1]
+    threads.in_steps(z.shape[axis], max(least[axis], _BLOCK_PRODUCTS // products_each), multiply)
     return z
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import TypeAlias
 
+from opwire_ops.deadline import CURRENT
 from opwire_ops.machine import usable_cpus
 
 GRAIN = 1 << 17  # elements worth handing to another thread: about 0.1 ms of work, the cost of waking one
@@ -24,6 +25,7 @@ class _Call:
         self._work: Work | None = work
         self._helping: list[threading.Lock] = []  # each is held while its helper may be working
         self._errors: list[BaseException] = []
+        self._deadline = CURRENT.get()
 
     def lead(self) -> None:
         self._drain()
@@ -42,6 +44,8 @@ class _Call:
     def _drain(self) -> None:
         try:
             for first in self._firsts:  # the GIL gives each range to one thread
+                if self._deadline:
+                    self._deadline.check()
                 if work := self._work:
                     work(first, min(first + self._step, self._total))
         except BaseException as error:

@@ -4,6 +4,7 @@ Files hash to a fixed number of stripes, and a stripe is two empty files. Whoeve
 `gate`, so a waiting writer keeps new readers out, and waiting readers keep the next writer out.
 """
 
+import math
 import os
 import random
 import time
@@ -11,7 +12,7 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from opwire_ops.deadline import Deadline
+from opwire_ops.deadline import Blocked, Deadline
 from opwire_ops.store.disk import try_lock
 from opwire_ops.store.layout import LOCKS
 
@@ -36,11 +37,13 @@ def clear_marks(root: Path) -> None:
         os.truncate(marked, 0)
 
 
-def wait_for_lock(descriptor: int, deadline: Deadline, *, exclusive: bool) -> None:
+def wait_for_lock(descriptor: int, deadline: Deadline, *, exclusive: bool, patience: float = math.inf) -> None:
     """By polling, since a blocking flock has no time limit."""
-    pause = 0.0001
+    pause, start = 0.0001, time.monotonic()
     while not try_lock(descriptor, exclusive=exclusive):
         deadline.before_waiting()
+        if time.monotonic() - start > patience:
+            raise Blocked
         time.sleep(random.uniform(0, pause))
         pause = min(2 * pause, 0.002)
 
@@ -66,8 +69,8 @@ class Locks:
                     raise
                 try:
                     self._held[stripe] = os.open(f"{folder}/{stripe}.lock", flags)
-                    wait_for_lock(gate, deadline, exclusive=stripe in exclusive)
-                    wait_for_lock(self._held[stripe], deadline, exclusive=stripe in exclusive)
+                    for descriptor in (gate, self._held[stripe]):
+                        wait_for_lock(descriptor, deadline, exclusive=stripe in exclusive, patience=deadline.patience)
                 finally:
                     os.close(gate)
         except BaseException:

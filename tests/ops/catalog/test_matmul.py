@@ -25,7 +25,7 @@ def test_matmul(shapes, flags):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "float32"])
-@pytest.mark.parametrize("shapes", [[(700, 300), (300, 150)], [(150, 300), (300, 700)], [(2, 1, 90, 70), (3, 70, 900)]])
+@pytest.mark.parametrize("shapes", [[(700, 300), (300, 150)], [(150, 300), (300, 700)], [(2, 1, 90, 70), (9, 70, 200)]])
 def test_a_product_that_is_cut_into_blocks(shapes, dtype, thread_count):
     x, y = (np.random.default_rng(0).integers(-9, 9, shape).astype(dtype) for shape in shapes)
     thread_count(3)
