@@ -106,6 +106,11 @@ def test_https_with_a_read_only_store(tmp_path):
         plain = opwire.Client(server.url.replace("https", "http"))
         with plain, pytest.raises(opwire.ConnectionFailed, match="use an https URL"):
             plain.ops()
+        idle = socket.create_connection(("127.0.0.1", server.port), timeout=20)
+        with trusting.wrap_socket(idle, server_hostname="127.0.0.1") as idle:
+            idle.sendall(b"GET /health/live HTTP/1.1\r\nconnection: close\r\n\r\n")
+            assert idle.makefile("rb").read().endswith(b'{"status":"live"}')
+            assert socket.socket.recv(idle, 1) == b""  # the server does not wait for this end to say goodbye
         np.testing.assert_array_equal(asyncio.run(negate(server.url)), -x)
         with pytest.raises(httpx.ConnectError, match="CERTIFICATE"):
             httpx.get(server.url)

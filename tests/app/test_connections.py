@@ -9,9 +9,10 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+import msgpack
 import pytest
 
-from tests.support.servers import JSON, Server, eventually
+from tests.support.servers import JSON, MSGPACK, Server, eventually
 
 OFFER = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEAAEAA"}
 
@@ -81,3 +82,62 @@ def test_a_client_that_never_reads_is_cut_off():
         assert connection.recv(12) == b"HTTP/1.1 200"
         ends = f":{server.port:04X} 0100007F:{connection.getsockname()[1]:04X} 01 "  # 01: established
         eventually(lambda: ends not in Path("/proc/net/tcp").read_text())
+
+
+def post(path, body, media=JSON, more=""):
+    data = json.dumps(body).encode() if media == JSON else msgpack.packb(body)
+    return f"POST {path} HTTP/1.1\r\ncontent-type: {media}\r\ncontent-length: {len(data)}\r\n{more}\r\n".encode() + data
+
+
+def until_closed(server, sent):
+    with socket.create_connection(("127.0.0.1", server.port), timeout=30) as connection:
+        connection.sendall(sent)
+        return connection.makefile("rb").read()
+
+
+def test_a_client_that_pipelines_and_never_reads_is_cut_off():
+    small = post("/ops/broadcast_to", {"x": 0.0, "shape": [2000]}, MSGPACK)  # its reply goes out in one piece
+    with Server("--timeout", 2) as server, socket.socket() as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        connection.connect(("127.0.0.1", server.port))
+
+        def is_cut_off():
+            try:
+                connection.sendall(small * 8)
+            except ConnectionError:
+                return True
+
+        eventually(is_cut_off)
+        eventually(lambda: "\nopwire_reserved_memory_bytes 0.0\n" in server.http.get("/metrics").text)
+
+
+def test_a_long_pipeline_is_answered_in_part_and_then_closed(server):
+    replies = until_closed(server, b"GET /health/live HTTP/1.1\r\n\r\n" * 1000)
+    assert 256 <= replies.count(b"HTTP/1.1 200") == replies.count(b"HTTP/1.1") < 1000
+    assert replies.count(b"connection: close") == 1
+
+
+def test_junk_after_a_write_does_not_take_the_place_of_its_answer(server):
+    replies = until_closed(server, post("/ops/neg", {"x": [1], "into": "before-junk"}) + b"\0")
+    assert replies.startswith(b"HTTP/1.1 200")
+    assert replies.count(b"HTTP/1.1") == 1
+    assert server.http.delete("/tensors/before-junk").status_code == 204
+
+
+def test_a_refused_request_that_waits_to_send_its_body_ends_the_connection(server):
+    head = post("/exec", {}, "text/plain", "expect: 100-continue\r\n").removesuffix(msgpack.packb({}))
+    reply = until_closed(server, head)
+    assert reply.startswith(b"HTTP/1.1 415")
+    assert b"connection: close" in reply
+
+
+def test_a_length_may_have_any_number_of_leading_zeros(server):
+    sent = post("/ops/neg", {"x": 1}, more="connection: close\r\n").replace(b"length: ", b"length: " + b"0" * 5000)
+    assert until_closed(server, sent).startswith(b"HTTP/1.1 200")
+
+
+def test_a_download_in_http_1_0_has_no_chunks(server):
+    server.http.put("/tensors/old", json=[1, 2]).raise_for_status()
+    reply = until_closed(server, b"GET /tensors/old HTTP/1.0\r\n\r\n")
+    assert json.loads(reply.partition(b"\r\n\r\n")[2])["data"] == [1, 2]
+    server.http.delete("/tensors/old")

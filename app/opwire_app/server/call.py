@@ -15,7 +15,7 @@ from opwire_app.server.media import ENCODERS, reply_type
 from opwire_app.server.service import Service
 from opwire_app.server.transfer import ARRIVED, Incoming, send_pieces
 from opwire_ops.deadline import A_WAIT, Deadline
-from opwire_ops.errors import Forbidden, TooLarge, within
+from opwire_ops.errors import DeadlineExceeded, Forbidden, TooLarge, within
 from opwire_ops.memory import Lease
 from opwire_ops.wire.json_values import JsonValue
 from opwire_ops.wire.msgpack_values import MsgpackValue
@@ -93,9 +93,7 @@ class Call:
         return self._send(message)
 
     async def reply(self, pieces: list[Piece], media: str | None, status: int = 200, headers: Headers = ()) -> None:
-        if (size := sum(map(len, pieces))) <= _SMALL_REPLY:
-            self.lease.release(self.lease.held)  # so it needs no timer: a client that never reads holds nothing up
-        await self._start(status, media, size, headers)
+        await self._start(status, media, size := sum(map(len, pieces)), headers)
         if size <= _SMALL_REPLY:
             await self._send({"type": "http.response.body", "body": b"".join(pieces)})
         else:
@@ -112,8 +110,9 @@ class Call:
         gone = asyncio.ensure_future(self.incoming.until_disconnect())
         try:
             while self.scope["method"] != "HEAD" and (chunk := await asyncio.to_thread(next, chunks, None)) is not None:
-                if gone.done() or not await send_pieces(self._send, [chunk], self.service.settings.timeout, more=True):
-                    return
+                if gone.done():
+                    raise DeadlineExceeded("the client has gone")
+                await send_pieces(self._send, [chunk], self.service.settings.timeout, more=True)
             await send_pieces(self._send, [], self.service.settings.timeout)
         finally:
             gone.cancel()
@@ -124,8 +123,10 @@ class Call:
         """
         if self._answered:
             return  # the server breaks the connection off, which is all that can still tell the client
-        await self._start(status, JSON, len(body), headers)
         closes = self.scope["http_version"] == "1.0" or "close" in self.header(b"connection").lower()
+        if b"expect" in self.headers and not self.incoming.ended:  # what comes next may be its body, or may not
+            closes, headers = True, [*headers, (b"connection", b"close")]
+        await self._start(status, JSON, len(body), headers)
         await self._send({"type": "http.response.body", "body": body, "more_body": closes})
         if closes:
             await self.incoming.discard()

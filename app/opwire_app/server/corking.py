@@ -1,6 +1,8 @@
 """Sending small writes together."""
 
 import asyncio
+import socket
+from contextlib import suppress
 
 _SMALL_WRITE = 1 << 14
 _LAST_CHANCE = 60  # seconds
@@ -26,7 +28,12 @@ class Corked:
     def close(self) -> None:
         """A transport closes only once all is sent, so a client that never reads would keep a reply in memory."""
         self.flush()
-        if not self.is_closing() and (unsent := self._transport.get_write_buffer_size()):
+        if self.is_closing():
+            return
+        if self._transport.get_extra_info("sslcontext"):  # TLS would wait 30 s for an idle client's own goodbye
+            with suppress(OSError), self._transport.get_extra_info("socket").dup() as connection:
+                connection.shutdown(socket.SHUT_RD)
+        if unsent := self._transport.get_write_buffer_size():
             given_up = unsent > 2 * self._transport.get_write_buffer_limits()[1]  # a finished reply has drained to that
             self._loop.call_later(0 if given_up else _LAST_CHANCE, self._transport.abort)
         self._transport.close()

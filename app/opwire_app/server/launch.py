@@ -13,6 +13,7 @@ import sys
 import tempfile
 import threading
 from contextlib import ExitStack
+from functools import partial
 
 import uvicorn
 from pydantic import ValidationError
@@ -57,7 +58,7 @@ def serve(flags: list[str]) -> None:
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            http=Protocol,
+            http=partial(Protocol, timeout=settings.timeout),  # type: ignore[arg-type]
             loop="opwire_app.server.loop:Loop",
             ws="none",
             timeout_lame_duck=1,

@@ -21,7 +21,7 @@ class Incoming:
     """A request's body. Each method waits for at most `timeout` seconds, and less for a body that has stalled."""
 
     def __init__(self, receive: Receive, length: bytes | None, timeout: float) -> None:
-        self.length = None if length is None else int(length)
+        self.length = None if length is None else int(length[-20:])  # a parser lets through any number of leading zeros
         self.ended = False
         self._receive, self._timeout = receive, timeout
         self._unread = memoryview(b"")
@@ -83,8 +83,8 @@ class Incoming:
         return body
 
 
-async def send_pieces(send: Send, pieces: list[Piece], timeout: float, *, more: bool = False) -> bool:
-    """Returns whether the socket took all of it in time. A reader that is slower is given up on."""
+async def send_pieces(send: Send, pieces: list[Piece], timeout: float, *, more: bool = False) -> None:
+    """A reader that does not take all of it in time is given up on."""
     try:
         async with asyncio.timeout(timeout):
             for piece in pieces:
@@ -93,5 +93,4 @@ async def send_pieces(send: Send, pieces: list[Piece], timeout: float, *, more: 
             if not more:
                 await send({"type": "http.response.body"})
     except TimeoutError:
-        return False
-    return True
+        raise DeadlineExceeded(f"the reply was not taken within {timeout} s (timeout)") from None

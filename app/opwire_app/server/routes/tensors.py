@@ -13,6 +13,7 @@ from opwire_app.server.call import Call, route
 from opwire_app.server.media import acceptable, request_type
 from opwire_ops import dtypes
 from opwire_ops.deadline import A_WAIT
+from opwire_ops.dtypes import Array
 from opwire_ops.errors import InvalidArgument, within
 from opwire_ops.names import check_stored_name
 from opwire_ops.spec import Spec, bytes_of
@@ -77,11 +78,18 @@ async def _get(call: Call, name: str) -> None:
         media = next((each for each in liked if each != NPY or spec.dtype != "bfloat16"), NPY)
         call.lease.reserve(min(2 * CHUNK, json_bound(array)), "the download's buffers")
         if media == JSON:
-            await call.stream(json_tensor(array), JSON, None)
+            await call.stream(json_tensor(array), JSON, await _json_length(call, array))
         else:
             head = msgpack_head(spec.dtype, array.shape) if media == MSGPACK else npy.header(spec)
             data = read_chunks(file, table.offset, table.offset + array.nbytes)
             await call.stream(chain([head], data), media, len(head) + array.nbytes)
+
+
+async def _json_length(call: Call, array: Array) -> int | None:
+    """It takes writing the JSON twice, so only a reply in HTTP/1.0, which has no chunks, gets one."""
+    if call.scope["http_version"] != "1.0":
+        return None
+    return await call.run(lambda: sum(map(len, json_tensor(array))), math.inf)
 
 
 async def _delete(call: Call, name: str) -> None:
@@ -97,6 +105,7 @@ async def _list(call: Call) -> None:
 async def _backup(call: Call) -> None:
     with ExitStack() as stack:
         archive = await call.run(lambda: stack.enter_context(call.service.store.archive(call.deadline)), math.inf)
+        call.lease.reserve(min(2 * CHUNK, archive.size), "the backup's buffers")
         await call.stream(archive.chunks, "application/x-tar", archive.size)
 
 
