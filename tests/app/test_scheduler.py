@@ -152,7 +152,8 @@ def test_a_backlog_starts_in_order_a_part_at_a_time_and_counts_as_waiting(thread
     scheduler, turns, started = Scheduler(Settings(max_queue=500)), 0, []
 
     async def request(number):
-        await scheduler.pacer.start()
+        if not scheduler.pacer.may_start():
+            await scheduler.pacer.start_later()
         started.append((number, turns))
 
     async def scenario():

@@ -23,15 +23,15 @@ _log = logging.getLogger("opwire")
 class Gateway:
     def __init__(self, router: Router, service: Service) -> None:
         self._router, self._service = router, service
-        self._access = Access(service.settings)
+        self._access, self._pacer = Access(service.settings), service.scheduler.pacer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._router(scope, receive, send)
             return
         start, code = time.perf_counter(), "ok"
-        if (path := get_route_path(scope)) not in _NEVER_WAIT:
-            await self._service.scheduler.pacer.start()
+        if (path := get_route_path(scope)) not in _NEVER_WAIT and not self._pacer.may_start():
+            await self._pacer.start_later()
         scope[CALL] = call = Call(self._service, scope, receive, send)
         try:
             with call.lease:

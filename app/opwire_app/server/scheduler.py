@@ -113,7 +113,7 @@ class Scheduler:
                     if self.pacer.has_time():
                         return _within(_ON_THE_LOOP, deadline, job)
                     self.admit(work)
-                    return await self.pacer.later(partial(_within, _ON_THE_LOOP, deadline, job))
+                    return await self.pacer.run_later(partial(_within, _ON_THE_LOOP, deadline, job))
                 return await self._run_in(lane or self._lane_for(work), job, deadline, lease, gone)
             except TooHeavy as heavier:
                 work = heavier.work
