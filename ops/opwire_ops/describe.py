@@ -1,6 +1,7 @@
 """Descriptions of an op, all read off its fields: its schema, its constructor's signature and its repr."""
 
 import json
+import numbers
 from collections.abc import Mapping, Sequence
 from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any
@@ -112,6 +113,6 @@ def _mention(tensor: Any) -> str:
         return f"<{show(name)[1:-1]}>" if name else f"{type(tensor).__name__}(...)"
     if hasattr(tensor, "dtype") and hasattr(tensor, "shape"):
         return f"{tensor.dtype}{list(tensor.shape)}"
-    if isinstance(tensor, list | tuple) and tensor and not isinstance(tensor[0], int | float):
+    if isinstance(tensor, list | tuple) and tensor and not isinstance(tensor[0], numbers.Number | str):
         return "[[...]]"
     return show(tensor)[:40] if isinstance(tensor, list | tuple | int | float) else type(tensor).__name__

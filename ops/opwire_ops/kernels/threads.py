@@ -114,4 +114,5 @@ def _reset() -> None:
 
 use(usable_cpus())
 _reset()
-os.register_at_fork(after_in_child=_reset)  # a child has none of its parent's threads
+if hasattr(os, "register_at_fork"):  # not on Windows, where the SDK still runs
+    os.register_at_fork(after_in_child=_reset)  # a child has none of its parent's threads
