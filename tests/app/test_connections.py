@@ -108,7 +108,7 @@ def test_a_client_that_pipelines_and_never_reads_is_cut_off():
                 return True
 
         eventually(is_cut_off)
-        eventually(lambda: "\nopwire_reserved_memory_bytes 0.0\n" in server.http.get("/metrics").text)
+        eventually(server.reserves_nothing)
 
 
 def test_a_long_pipeline_is_answered_in_part_and_then_closed(server):

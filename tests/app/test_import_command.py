@@ -116,26 +116,24 @@ def test_an_interrupted_import_changes_nothing(server, client, model, monkeypatc
     assert client.run_graph("kept", {"ids": [0]})["picked"].tolist() == [[1, 1]]
 
 
-def test_a_lost_reply_does_not_cost_the_new_graph_its_weights(server, client, model, monkeypatch):
-    real = opwire.Client.put_graph
+def lose_replies_to(method, monkeypatch):
+    real = getattr(opwire.Client, method)
 
     def lose_reply(*arguments):
         real(*arguments)
         raise opwire.ConnectionFailed("the reply was lost")
 
-    monkeypatch.setattr(opwire.Client, "put_graph", lose_reply)
+    monkeypatch.setattr(opwire.Client, method, lose_reply)
+
+
+def test_a_lost_reply_does_not_cost_the_new_graph_its_weights(server, client, model, monkeypatch):
+    lose_replies_to("put_graph", monkeypatch)
     refusal_of(import_model, server, "unsure", model(2))
     assert client.run_graph("unsure", {"ids": [0]})["picked"].tolist() == [[2, 2]]
 
 
 def test_a_weight_whose_reply_was_lost_is_removed(server, client, model, monkeypatch):
-    real = opwire.Client.put
-
-    def lose_reply(*arguments):
-        real(*arguments)
-        raise opwire.ConnectionFailed("the reply was lost")
-
-    monkeypatch.setattr(opwire.Client, "put", lose_reply)
+    lose_replies_to("put", monkeypatch)
     refusal_of(import_model, server, "unheard", model())
     assert not stored(client, "unheard.")
 

@@ -32,17 +32,14 @@ def test_a_burst_gets_right_answers_or_proper_refusals_and_leaves_nothing_reserv
 
         async def burst():
             stalled = asyncio.create_task(clients.request(kinds[0], "stalls"))  # first, so that it is let in
-            await asyncio.to_thread(eventually, lambda: not is_idle())
+            await asyncio.to_thread(eventually, lambda: not server.reserves_nothing())
             await asyncio.gather(stalled, clients.offer(requests=800, rate=10**6))
-
-        def is_idle():
-            return "\nopwire_reserved_memory_bytes 0.0\n" in server.http.get("/metrics").text
 
         asyncio.run(burst())
         clients.finish()
         assert not clients.wrong
         assert {RIGHT, "503 overloaded", "504 deadline_exceeded"} <= {outcome for _, _, outcome in clients.outcomes}
-        eventually(is_idle)
+        eventually(server.reserves_nothing)
         assert "Traceback" not in server.log
 
 

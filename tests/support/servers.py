@@ -116,6 +116,9 @@ class Server:
             time.sleep(0.05)
         raise AssertionError(f"the server is not {state}:\n{self.log}")
 
+    def reserves_nothing(self):
+        return "\nopwire_reserved_memory_bytes 0.0\n" in self.http.get("/metrics").text
+
     def post(self, path, body, media=JSON, **headers):
         if isinstance(body, dict | list):
             body = json.dumps(body) if media == JSON else msgpack.packb(body)

@@ -30,15 +30,18 @@ class _SegmentBp(Op):
         agree("grad", grad.shape, reduced_shape(data, ids, *num_segments), "like the reduction's result")
         return [Spec(spread_dtype(self._reduction, data.dtype), data.shape), Spec(ids.dtype, ids.shape)]
 
+    def _locate(self, ids: Array, grad: Array) -> Addresses:
+        return Addresses(ids, grad.shape, segments=True)
+
     def _spread_by(self, spread: Callable[..., Array], data: Array | Spec, ids: Array, grad: Array) -> list[Array]:
-        at = Addresses(ids, grad.shape, segments=True)
+        at = self._locate(ids, grad)
         return [spread(self._reduction, at, grad, None if isinstance(data, Spec) else data), np.zeros_like(ids)]
 
     def _compute(self, data: Array | Spec, ids: Array, grad: Array, *_: Array) -> list[Array]:
         return self._spread_by(spread, data, ids, grad)
 
     def _scratch(self, size: int, data: Array | Spec, ids: Array, grad: Array, *_: Array) -> int:
-        return spread_scratch(Addresses(ids, grad.shape, segments=True))
+        return spread_scratch(self._locate(ids, grad))
 
     def _kernel(self, data: Array | Spec, ids: Array, grad: Array, *_: Array) -> list[Array]:
         from opwire_ops.kernels.spread import spread
@@ -48,7 +51,7 @@ class _SegmentBp(Op):
     def _kernel_scratch(self, size: int, data: Array | Spec, ids: Array, grad: Array, *_: Array) -> int:
         from opwire_ops.kernels.spread import spread_scratch
 
-        return spread_scratch(self._reduction, Addresses(ids, grad.shape, segments=True))
+        return spread_scratch(self._reduction, self._locate(ids, grad))
 
 
 class _Unsorted(_SegmentBp):
