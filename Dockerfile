@@ -8,7 +8,7 @@ RUN python3 -m venv /opt/opwire \
  && /opt/opwire/bin/pip install --no-cache-dir --constraint constraints.txt '.[server]' \
  && install deploy/container/* /opt/opwire/bin/
 # The cache is keyed by processor, so another kind compiles its own kernels at start.
-RUN NUMBA_CACHE_DIR=/opt/opwire/kernels /opt/opwire/bin/python3 -m opwire_ops.kernels.warm
+RUN NUMBA_CACHE_DIR=/opt/opwire/kernels /opt/opwire/bin/python3 -m opwire_ops.runtime.warm_up
 
 FROM ${BASE}
 RUN groupadd --gid 10001 opwire \

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.timing import median_milliseconds
 from benchmarks.workloads import Job
-from opwire_ops.dtypes import Array
+from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 
 OURS, COPY = "opwire", "memory copy"

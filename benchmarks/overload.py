@@ -20,7 +20,7 @@ import uvloop
 from benchmarks.overload_clients import LEFT, RIGHT, Clients
 from benchmarks.overload_mix import MIB, mix
 from benchmarks.timing import print_heading, print_row
-from opwire_ops.machine import allow_many_open_files
+from opwire_ops.core.machine import allow_many_open_files
 from tests.support.servers import JSON, Server
 
 _PROBE_EVERY = 0.05  # seconds

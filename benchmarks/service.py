@@ -14,7 +14,7 @@ import numpy as np
 import opwire
 from benchmarks.timing import median_milliseconds
 from benchmarks.workloads import POOLING, Variant
-from tests.app.test_graph_route import chain
+from tests.app.api.test_graph_route import chain
 from tests.support.servers import Server
 
 MIB = 2**20

@@ -10,7 +10,7 @@ import scipy.sparse
 import scipy.special
 
 import opwire
-from opwire_ops.dtypes import Array
+from opwire_ops.core.dtypes import Array
 
 ZIPF = 1.1  # the exponent of skewed ids: the commonest takes about a seventh of the positions
 

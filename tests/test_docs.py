@@ -78,7 +78,7 @@ def test_the_guide_adds_an_op_with_one_file(tmp_path):
     with Server(until="live", PYTHONPATH=str(tmp_path)) as server:
         assert server.ask("/ops/cumsum", {"x": [[1, 2]], "axis": 1})["outputs"][0]["data"] == [1, 3]
         assert "/ops/cumsum" in server.http.get("/openapi.json").json()["paths"]
-    generic = ["tests/ops/test_every_op.py", "tests/ops/test_gradients.py"]
+    generic = ["tests/ops/catalog/test_every_op.py", "tests/ops/autodiff/test_gradients.py"]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "cumsum", *generic]
     run = subprocess.run(command, cwd=ROOT, env=environment(PYTHONPATH=str(tmp_path)), capture_output=True, text=True)
     assert run.returncode == 0, run.stdout

@@ -11,8 +11,8 @@ from pydantic import ByteSize
 
 from opwire import Op
 from opwire_app.settings import Settings
-from opwire_ops import registry
-from opwire_ops.describe import example_fields, field_summary
+from opwire_ops.graph import registry
+from opwire_ops.graph.describe import example_fields, field_summary
 from opwire_ops.importers.onnx import nodes as onnx
 from opwire_ops.importers.tensorflow import nodes as tensorflow
 

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from importlib.util import find_spec
 
 from opwire_app import can_serve
-from opwire_ops.errors import InvalidArgument, missing_extra, show
+from opwire_ops.core.errors import InvalidArgument, missing_extra, show
 
 if not find_spec("ray"):
     sys.exit(f"opwire: {missing_extra('Ray Serve', 'ray')}")
@@ -24,10 +24,10 @@ from pydantic import ByteSize
 from ray import serve
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from opwire_app.server.app import create_app
-from opwire_app.server.launch import read_settings
+from opwire_app.launch import read_settings
+from opwire_app.main import create_app
 from opwire_app.settings import Settings
-from opwire_ops.machine import usable_cpus
+from opwire_ops.core.machine import usable_cpus
 
 _GONE: Message = {"type": "http.disconnect"}
 

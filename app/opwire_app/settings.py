@@ -7,8 +7,8 @@ import platformdirs
 from pydantic import AfterValidator, ByteSize, Field, FilePath, NonNegativeInt, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from opwire_ops.machine import usable_cpus
-from opwire_ops.memory import default_limit
+from opwire_ops.core.machine import usable_cpus
+from opwire_ops.core.memory import default_limit
 
 
 def _one_line(token: SecretStr) -> SecretStr:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.libraries import Ways
-from opwire_ops.dtypes import Array
+from opwire_ops.core.dtypes import Array
 
 _UNCHECKED = "promise_in_bounds"
 

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from benchmarks.libraries import Ways
-from opwire_ops.dtypes import Array
+from opwire_ops.core.dtypes import Array
 
 
 def prepare(threads: int) -> str:

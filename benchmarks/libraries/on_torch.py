@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from benchmarks.libraries import Ways
-from opwire_ops.dtypes import Array
+from opwire_ops.core.dtypes import Array
 
 
 def prepare(threads: int) -> str:

@@ -3,9 +3,9 @@
 from importlib.metadata import version as _version
 
 from opwire._client import AsyncClient, Client
-from opwire_ops.builder import build
+from opwire_ops.autodiff.gradients import grad
 from opwire_ops.catalog import *
-from opwire_ops.errors import (
+from opwire_ops.core.errors import (
     ConnectionFailed,
     DeadlineExceeded,
     DtypeMismatch,
@@ -24,14 +24,14 @@ from opwire_ops.errors import (
     UnknownOp,
     UnsupportedMediaType,
 )
-from opwire_ops.gradients import grad
+from opwire_ops.core.spec import Spec
+from opwire_ops.graph.builder import build
+from opwire_ops.graph.op import Op
+from opwire_ops.graph.registry import all_ops as _all_ops
+from opwire_ops.graph.tensors import Placeholder, Stored, Tensor
 from opwire_ops.importers.onnx import from_onnx
 from opwire_ops.importers.tensorflow import from_tensorflow
-from opwire_ops.local import run
-from opwire_ops.op import Op
-from opwire_ops.registry import all_ops as _all_ops
-from opwire_ops.spec import Spec
-from opwire_ops.tensors import Placeholder, Stored, Tensor
+from opwire_ops.runtime.local import run
 
 __version__ = _version("opwire")
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import httpx
 import numpy as np
 
-from opwire_ops import dtypes
-from opwire_ops.dtypes import Array
-from opwire_ops.spec import Spec
-from opwire_ops.store import npy
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.spec import Spec
+from opwire_ops.wire import npy
 from opwire_ops.wire.writing import MSGPACK, NPY, Piece, msgpack_head
 
 _BLOCK = 1 << 20  # the most bytes that are copied at a time

@@ -10,18 +10,18 @@ from opwire import _replies
 from opwire._bodies import Body, msgpack_body, tensor_body
 from opwire._graphs import Options, write_feeds, write_graph, write_lone_op, write_saved_graph, write_specs
 from opwire._replies import Entry
-from opwire_ops import deferred
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import InvalidArgument, show, within
-from opwire_ops.feeds import Feeds, check_feed, stored_feeds
-from opwire_ops.graph import Graph
-from opwire_ops.names import check_name, check_stored_name
-from opwire_ops.op import Op
-from opwire_ops.planning import check_backend
-from opwire_ops.results import Wanted, deliver, destinations, graph_of
-from opwire_ops.spec import Spec
-from opwire_ops.tensors import Stored, Tensor, read_data
-from opwire_ops.untyped import Untyped
+from opwire_ops.autodiff import deferred
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import InvalidArgument, show, within
+from opwire_ops.core.names import check_name, check_stored_name
+from opwire_ops.core.spec import Spec
+from opwire_ops.core.untyped import Untyped
+from opwire_ops.graph.feeds import Feeds, check_feed, stored_feeds
+from opwire_ops.graph.graph import Graph
+from opwire_ops.graph.op import Op
+from opwire_ops.graph.tensors import Stored, Tensor, read_data
+from opwire_ops.runtime.planning import check_backend
+from opwire_ops.runtime.results import Wanted, deliver, destinations, graph_of
 from opwire_ops.wire.writing import MSGPACK, NPY
 
 T = TypeVar("T")

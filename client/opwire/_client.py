@@ -15,13 +15,13 @@ from opwire._exchange import Exchange
 from opwire._messages import Reply
 from opwire._pool import Pool
 from opwire._transports import AsyncTransport, Transport
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import OpwireError
-from opwire_ops.feeds import Feeds
-from opwire_ops.planning import Backend, check_backend
-from opwire_ops.results import Wanted
-from opwire_ops.spec import Spec
-from opwire_ops.tensors import Stored, Tensor
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import OpwireError
+from opwire_ops.core.spec import Spec
+from opwire_ops.graph.feeds import Feeds
+from opwire_ops.graph.tensors import Stored, Tensor
+from opwire_ops.runtime.planning import Backend, check_backend
+from opwire_ops.runtime.results import Wanted
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from opwire import _calls
 from opwire._client import Client
 from opwire._messages import Reply
 from opwire._replies import Entry
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import ConnectionFailed, show
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import ConnectionFailed, show
 from opwire_ops.wire.writing import NPY, Piece
 
 # Each is called anew for each attempt.

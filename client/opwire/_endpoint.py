@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import httpx
 
-from opwire_ops.errors import InvalidArgument, show
+from opwire_ops.core.errors import InvalidArgument, show
 
 Verify: TypeAlias = bool | str | os.PathLike[str] | ssl.SSLContext
 

@@ -12,7 +12,7 @@ import msgspec
 from opwire._calls import Call, Writes
 from opwire._endpoint import Endpoint
 from opwire._messages import Request
-from opwire_ops.errors import ConnectionFailed, DeadlineExceeded, Forbidden, OpwireError, Overloaded, from_code
+from opwire_ops.core.errors import ConnectionFailed, DeadlineExceeded, Forbidden, OpwireError, Overloaded, from_code
 
 T = TypeVar("T")
 

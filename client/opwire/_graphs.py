@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from opwire_ops.calculus import identity
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import InvalidArgument, OpwireError, show
-from opwire_ops.feeds import Bound, Feeds, bind, by_name, placeholder_label, require_feeds
-from opwire_ops.gradients import PendingGradients
-from opwire_ops.graph import Graph
-from opwire_ops.limits import MAX_RANK
-from opwire_ops.names import check_name
-from opwire_ops.op import Op
-from opwire_ops.spec import Known, Spec, parse_shape
-from opwire_ops.tensors import Key, Output, Placeholder, Stored, TensorLike, key_of, read_data
-from opwire_ops.untyped import Untyped
+from opwire_ops.autodiff.gradients import PendingGradients
+from opwire_ops.catalog.calculus import identity
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import InvalidArgument, OpwireError, show
+from opwire_ops.core.limits import MAX_RANK
+from opwire_ops.core.names import check_name
+from opwire_ops.core.spec import Known, Spec, parse_shape
+from opwire_ops.core.untyped import Untyped
+from opwire_ops.graph.feeds import Bound, Feeds, bind, by_name, placeholder_label, require_feeds
+from opwire_ops.graph.graph import Graph
+from opwire_ops.graph.op import Op
+from opwire_ops.graph.tensors import Key, Output, Placeholder, Stored, TensorLike, key_of, read_data
 from opwire_ops.wire.writing import Payload, Piece, to_msgpack
 
 Options = Mapping[str, Any]

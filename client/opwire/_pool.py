@@ -14,7 +14,7 @@ import numpy as np
 from opwire._connection import Connection, Head
 from opwire._endpoint import Endpoint
 from opwire._messages import Request, collect
-from opwire_ops.errors import TooLarge
+from opwire_ops.core.errors import TooLarge
 
 MOST_IDLE = 64
 

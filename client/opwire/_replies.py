@@ -5,11 +5,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from opwire_ops import dtypes
-from opwire_ops.dtypes import Array
-from opwire_ops.spec import Spec, concrete
-from opwire_ops.store import npy
-from opwire_ops.tensors import Stored
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.spec import Spec, concrete
+from opwire_ops.graph.tensors import Stored
+from opwire_ops.wire import npy
 from opwire_ops.wire.tensors import from_bytes
 
 Entry = dict[str, Any]

@@ -10,7 +10,7 @@ from opwire._connection import IDLE_SECONDS
 from opwire._endpoint import Endpoint
 from opwire._messages import Request, collect
 from opwire._pool import MOST_IDLE
-from opwire_ops.errors import InvalidArgument
+from opwire_ops.core.errors import InvalidArgument
 
 Stock = TypeVar("Stock", httpx.HTTPTransport, httpx.AsyncHTTPTransport)
 

@@ -1,3 +1,5 @@
-"""Op definitions, graphs, gradients, kernels and the wire codec. Users import these through `opwire`."""
+"""Op definitions, graphs, gradients, kernels, the store and the wire codec. Users import these through `opwire`."""
 
 from opwire_ops import catalog as catalog  # fills the registry
+from opwire_ops import errors as errors  # names the error classes
+from opwire_ops.graph import inference as inference  # gives every tensor its `infer`

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import opwire as ow
-from opwire_ops import dtypes
+from opwire_ops.core import dtypes
 from tests.support.samples import assert_same
 
 TABLE = np.arange(12, dtype=np.float32).reshape(4, 3)

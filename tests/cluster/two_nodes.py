@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import opwire
-from opwire_ops.machine import usable_cpus, usable_memory
+from opwire_ops.core.machine import usable_cpus, usable_memory
 from tests.cluster.nodes import URL, deployed, replica_logs, replica_processes, started, wait_for
 from tests.support.servers import Server, refusal
 

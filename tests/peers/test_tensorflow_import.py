@@ -8,8 +8,8 @@ import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import opwire
-from opwire_ops import registry
-from opwire_ops.graph import Graph
+from opwire_ops.graph import registry
+from opwire_ops.graph.graph import Graph
 from opwire_ops.importers.onnx import from_onnx
 from opwire_ops.importers.tensorflow import from_tensorflow
 from opwire_ops.importers.tensorflow.nodes import LOWERINGS

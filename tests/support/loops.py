@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from opwire_ops import dtypes
+from opwire_ops.core import dtypes
 from tests.support.samples import rounded
 
 DTYPES = st.sampled_from(["float16", "bfloat16", "float32", "float64", "int8", "int64", "uint64"])

@@ -7,7 +7,7 @@ from onnx import numpy_helper
 from typer.testing import CliRunner
 
 import opwire
-from opwire_app.commands import importing
+from opwire_app.cli import importing
 
 
 def onnx_model(signature, body, opset=18, **weights):

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import opwire
-from opwire_ops import dtypes, registry
-from opwire_ops.fields import Input
+from opwire_ops.core import dtypes
+from opwire_ops.graph import registry
+from opwire_ops.graph.fields import Input
 
 EXAMPLES = [
     pytest.param(op, example, id=f"{op.op_name}-{number}")

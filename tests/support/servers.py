@@ -15,7 +15,7 @@ import httpx
 import msgpack
 import numpy as np
 
-from opwire_ops import dtypes
+from opwire_ops.core import dtypes
 
 COMMAND = str(Path(sys.executable).with_name("opwire"))
 JSON, MSGPACK = "application/json", "application/msgpack"

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from opwire_ops.errors import OpwireError
+from opwire_ops.core.errors import OpwireError
 from tools.fuzz.mutation import mutate_values
 from tools.fuzz.seeds import seeds
 from tools.fuzz.targets import TARGETS, attempt

@@ -8,8 +8,9 @@ from typing import Any
 
 import msgpack
 
-from opwire_ops import dtypes, registry
-from opwire_ops.fields import ARGUMENT_KINDS
+from opwire_ops.core import dtypes
+from opwire_ops.graph import registry
+from opwire_ops.graph.fields import ARGUMENT_KINDS
 from opwire_ops.wire.open_inference.datatypes import DATATYPES
 from tools.fuzz.seeds import encode
 from tools.fuzz.targets import SEPARATOR

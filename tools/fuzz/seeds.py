@@ -9,8 +9,9 @@ import msgpack
 import msgspec
 import numpy as np
 
-from opwire_ops import dtypes, registry
-from opwire_ops.op import Op
+from opwire_ops.core import dtypes
+from opwire_ops.graph import registry
+from opwire_ops.graph.op import Op
 from opwire_ops.store.changes import Patch, Remove, Replace
 from opwire_ops.store.journal import to_record
 from opwire_ops.store.layout import GRAPH, TENSOR

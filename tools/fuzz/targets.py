@@ -14,24 +14,26 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from opwire_ops import dtypes, registry
-from opwire_ops.deadline import Deadline
-from opwire_ops.deferred import resolve, unresolved
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import OpwireError
-from opwire_ops.execution import execute
-from opwire_ops.graph import Graph
-from opwire_ops.inference import Inference
-from opwire_ops.memory import Budget, Lease
-from opwire_ops.planning import Plan
-from opwire_ops.spec import Known, Spec
-from opwire_ops.store import journal, npy, tensor_file
+from opwire_ops.autodiff.deferred import resolve, unresolved
+from opwire_ops.core import dtypes
+from opwire_ops.core.deadline import Deadline
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import OpwireError
+from opwire_ops.core.memory import Budget, Lease
+from opwire_ops.core.spec import Known, Spec
+from opwire_ops.core.untyped import Untyped
+from opwire_ops.graph import registry
+from opwire_ops.graph.graph import Graph
+from opwire_ops.graph.inference import Inference
+from opwire_ops.graph.tensors import key_of
+from opwire_ops.runtime.execution import execute
+from opwire_ops.runtime.planning import Plan
+from opwire_ops.store import journal, tensor_file
 from opwire_ops.store.graphs import SavedGraph, read_saved_graph
 from opwire_ops.store.layout import JOURNAL, STAGING, TENSOR
 from opwire_ops.store.store import Store
 from opwire_ops.store.upload import Upload
-from opwire_ops.tensors import key_of
-from opwire_ops.untyped import Untyped
+from opwire_ops.wire import npy
 from opwire_ops.wire.graphs import read_graph, read_graph_text, read_infer
 from opwire_ops.wire.json_values import JsonValue
 from opwire_ops.wire.msgpack_values import MsgpackValue

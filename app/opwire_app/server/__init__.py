@@ -1,1 +1,1 @@
-"""The HTTP server. A request goes one way: admit, decode, build ops, infer, execute, encode."""
+"""An earlier import path: see `opwire_app.server.app`."""

@@ -1,22 +1,5 @@
-"""The FastAPI application."""
+"""An earlier import path of `opwire_app.create_app`."""
 
-from fastapi import FastAPI
+from opwire_app.main import create_app
 
-from opwire_app.server.gateway import Gateway
-from opwire_app.server.routes import graphs, open_inference, ops, status, tensors
-from opwire_app.server.service import Service
-from opwire_app.settings import Settings
-
-
-def create_app(settings: Settings | None = None) -> FastAPI:
-    service = Service(settings or Settings())
-    app = FastAPI(
-        openapi_url=None,
-        redirect_slashes=False,
-        lifespan=service.running,
-        telemetry={"tracing": False, "metrics": False, "logs": False},  # looking for it costs a twentieth of a small op
-    )
-    for subject in (ops, graphs, open_inference, tensors, status):  # routes are tried in order
-        app.router.routes += subject.ROUTES
-    app.middleware_stack = Gateway(app.router, service)
-    return app
+__all__ = ["create_app"]

@@ -7,7 +7,7 @@ import importlib
 import pkgutil
 from typing import TYPE_CHECKING
 
-from opwire_ops import registry
+from opwire_ops.graph import registry
 
 if TYPE_CHECKING:
     from opwire_ops.catalog.arithmetic import *

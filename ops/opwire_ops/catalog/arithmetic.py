@@ -4,13 +4,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from opwire_ops import dtypes
-from opwire_ops.calculus import attains, unbroadcast
-from opwire_ops.dtypes import Array
-from opwire_ops.fields import Condition, Data, Number
-from opwire_ops.op import Example, Gradients, Op
-from opwire_ops.spec import Spec, broadcast
-from opwire_ops.tensors import Tensor
+from opwire_ops.catalog.calculus import attains, unbroadcast
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.spec import Spec, broadcast
+from opwire_ops.graph.fields import Condition, Data, Number
+from opwire_ops.graph.op import Example, Gradients, Op
+from opwire_ops.graph.tensors import Tensor
 
 
 def _summed_back(op: Op, **gradients: Tensor) -> Gradients:

@@ -5,12 +5,12 @@ from bisect import bisect_left
 
 import numpy as np
 
-from opwire_ops import dtypes
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import InvalidArgument, TooLarge
-from opwire_ops.fields import Bound, DataSpec
-from opwire_ops.op import Example, Op
-from opwire_ops.spec import Known, Spec, concrete, scalar_in
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import InvalidArgument, TooLarge
+from opwire_ops.core.spec import Known, Spec, concrete, scalar_in
+from opwire_ops.graph.fields import Bound, DataSpec
+from opwire_ops.graph.op import Example, Op
 
 
 class ZerosLike(Op, name="zeros_like", tensorflow=["ZerosLike"]):

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from opwire_ops import catalog as ops
-from opwire_ops.addresses import Addresses, Picked
-from opwire_ops.calculus import rank_of, spec_of
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import InvalidArgument, ShapeMismatch
-from opwire_ops.fields import BArg, Data, IArg, Index, Scalar
-from opwire_ops.memory import Lease
-from opwire_ops.op import Example, Gradients, Op
-from opwire_ops.spec import Shape, Spec, agree, axis_of, require_rank, scalar_in, text, unknown_rank
-from opwire_ops.tensors import Tensor, TensorLike
+from opwire_ops.catalog.calculus import rank_of, spec_of
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import InvalidArgument, ShapeMismatch
+from opwire_ops.core.memory import Lease
+from opwire_ops.core.spec import Shape, Spec, agree, axis_of, require_rank, scalar_in, text, unknown_rank
+from opwire_ops.graph.fields import BArg, Data, IArg, Index, Scalar
+from opwire_ops.graph.op import Example, Gradients, Op
+from opwire_ops.graph.tensors import Tensor, TensorLike
+from opwire_ops.reference.addresses import Addresses, Picked
 
 
 def shape_at_tuples(table: Shape, indices: Shape, batch_dims: int = 0) -> Shape:

@@ -3,11 +3,9 @@
 import numpy as np
 
 from opwire_ops import catalog as ops
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import InvalidArgument, ShapeMismatch
-from opwire_ops.fields import Axes, Data, DataList, Dims, IArg
-from opwire_ops.op import Example, Gradients, Op, Variadic
-from opwire_ops.spec import (
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import InvalidArgument, ShapeMismatch
+from opwire_ops.core.spec import (
     Shape,
     Spec,
     agree,
@@ -21,7 +19,9 @@ from opwire_ops.spec import (
     text,
     unknown_rank,
 )
-from opwire_ops.tensors import Tensor, TensorLike
+from opwire_ops.graph.fields import Axes, Data, DataList, Dims, IArg
+from opwire_ops.graph.op import Example, Gradients, Op, Variadic
+from opwire_ops.graph.tensors import Tensor, TensorLike
 
 
 class _Reshaping(Op):

@@ -3,15 +3,15 @@
 import numpy as np
 
 from opwire_ops import catalog as ops
-from opwire_ops import dtypes
-from opwire_ops.calculus import rank_of, spec_of
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import DtypeMismatch, InvalidArgument, ShapeMismatch
-from opwire_ops.fields import IFlag, Number, TArg
+from opwire_ops.catalog.calculus import rank_of, spec_of
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, ShapeMismatch
+from opwire_ops.core.spec import Known, Shape, Spec, broadcast, concrete, require_rank, text
+from opwire_ops.graph.fields import IFlag, Number, TArg
+from opwire_ops.graph.op import Example, Gradients, Op
+from opwire_ops.graph.tensors import Tensor
 from opwire_ops.kernels import threads
-from opwire_ops.op import Example, Gradients, Op
-from opwire_ops.spec import Known, Shape, Spec, broadcast, concrete, require_rank, text
-from opwire_ops.tensors import Tensor
 
 # The least for one thread at a time. BLAS packs all of the other matrix again for each block of rows or columns.
 _BLOCK_PRODUCTS, _BLAS_BLOCK = 1 << 23, 256

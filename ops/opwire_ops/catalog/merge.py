@@ -8,17 +8,17 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 
 from opwire_ops import catalog as ops
-from opwire_ops import dtypes
-from opwire_ops.addresses import Addresses
-from opwire_ops.calculus import share
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import InvalidArgument, OpwireError, show
-from opwire_ops.fields import Argument, Number, NumberList, NumberSpecList, integer
-from opwire_ops.op import Example, Gradients, Variadic
-from opwire_ops.reductions import MAX, MEAN, SUM, Reduction, merge
-from opwire_ops.spec import Shape, Spec, agree
-from opwire_ops.spreading import spread, spread_dtype, spread_scratch
-from opwire_ops.tensors import Tensor
+from opwire_ops.catalog.calculus import share
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import InvalidArgument, OpwireError, show
+from opwire_ops.core.spec import Shape, Spec, agree
+from opwire_ops.graph.fields import Argument, Number, NumberList, NumberSpecList, integer
+from opwire_ops.graph.op import Example, Gradients, Variadic
+from opwire_ops.graph.tensors import Tensor
+from opwire_ops.reference.addresses import Addresses
+from opwire_ops.reference.reductions import MAX, MEAN, SUM, Reduction, merge
+from opwire_ops.reference.spreading import spread, spread_dtype, spread_scratch
 
 _INPUTS = [[1, 6], [4, 0], [1, 3]]
 _INDEX_DTYPES = {9: "int32", 10: "int64"}

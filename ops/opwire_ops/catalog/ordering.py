@@ -3,15 +3,15 @@
 import numpy as np
 
 from opwire_ops import catalog as ops
-from opwire_ops import dtypes
-from opwire_ops.calculus import rank_of
+from opwire_ops.catalog.calculus import rank_of
 from opwire_ops.catalog.gather import scatter_back
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import InvalidArgument
-from opwire_ops.fields import BArg, Data, Number, Scalar
-from opwire_ops.op import Example, Gradients, Op
-from opwire_ops.spec import Spec, count_in, require_rank
-from opwire_ops.tensors import Tensor
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import InvalidArgument
+from opwire_ops.core.spec import Spec, count_in, require_rank
+from opwire_ops.graph.fields import BArg, Data, Number, Scalar
+from opwire_ops.graph.op import Example, Gradients, Op
+from opwire_ops.graph.tensors import Tensor
 
 
 def _sortable(x: Array) -> Array:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from opwire_ops import catalog as ops
-from opwire_ops import dtypes
-from opwire_ops.calculus import attains, ones_where, product, rank_of, share
-from opwire_ops.dtypes import Array
-from opwire_ops.fields import Axes, BArg, Dims, Number
-from opwire_ops.op import Example, Gradients, Op
-from opwire_ops.spec import Spec, axes_of, require_broadcast, shape_in
-from opwire_ops.tensors import Tensor
+from opwire_ops.catalog.calculus import attains, ones_where, product, rank_of, share
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.spec import Spec, axes_of, require_broadcast, shape_in
+from opwire_ops.graph.fields import Axes, BArg, Dims, Number
+from opwire_ops.graph.op import Example, Gradients, Op
+from opwire_ops.graph.tensors import Tensor
 
 
 def _sum(x: Array, axes: Sequence[int], keep_dims: bool = False) -> Array:

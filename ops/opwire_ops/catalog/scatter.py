@@ -9,16 +9,16 @@ from typing import ClassVar
 import numpy as np
 
 from opwire_ops import catalog as ops
-from opwire_ops.addresses import Addresses
-from opwire_ops.calculus import attains, ones_where, positions, product, share, spec_of, wide
+from opwire_ops.catalog.calculus import attains, ones_where, positions, product, share, spec_of, wide
 from opwire_ops.catalog.gather import shape_along, shape_at_tuples
-from opwire_ops.dtypes import Array
-from opwire_ops.fields import BArg, Data, Dims, Float, Index, Number
-from opwire_ops.op import Example, Gradients, Op
-from opwire_ops.patches import Patched
-from opwire_ops.reductions import MAX, MIN, PROD, SUM, Fold, Reduction, combine, combine_scratch
-from opwire_ops.spec import Shape, Spec, agree, shape_in, text
-from opwire_ops.tensors import Tensor, TensorLike
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.spec import Shape, Spec, agree, shape_in, text
+from opwire_ops.graph.fields import BArg, Data, Dims, Float, Index, Number
+from opwire_ops.graph.op import Example, Gradients, Op
+from opwire_ops.graph.tensors import Tensor, TensorLike
+from opwire_ops.reference.addresses import Addresses
+from opwire_ops.reference.patches import Patched
+from opwire_ops.reference.reductions import MAX, MIN, PROD, SUM, Fold, Reduction, combine, combine_scratch
 
 
 def _check_updates(table: Spec, indices: Shape, updates: Shape, tuples: bool) -> None:

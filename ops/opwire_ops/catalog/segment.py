@@ -4,15 +4,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opwire_ops import dtypes, registry
-from opwire_ops.addresses import Addresses, Picked
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import InvalidArgument, ShapeMismatch
-from opwire_ops.fields import Index, Number, Scalar, SortedIndex
-from opwire_ops.op import Example, Gradients, Op
-from opwire_ops.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, Fold, Reduction, combine, combine_scratch
-from opwire_ops.spec import Dim, Known, Shape, Spec, agree, count_in, require_rank, text
-from opwire_ops.tensors import Tensor
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import InvalidArgument, ShapeMismatch
+from opwire_ops.core.spec import Dim, Known, Shape, Spec, agree, count_in, require_rank, text
+from opwire_ops.graph import registry
+from opwire_ops.graph.fields import Index, Number, Scalar, SortedIndex
+from opwire_ops.graph.op import Example, Gradients, Op
+from opwire_ops.graph.tensors import Tensor
+from opwire_ops.reference.addresses import Addresses, Picked
+from opwire_ops.reference.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, Fold, Reduction, combine, combine_scratch
 
 
 def reduced_shape(data: Spec, ids: Spec, num_segments: Spec | None = None) -> Shape:

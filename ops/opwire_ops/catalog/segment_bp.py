@@ -6,16 +6,16 @@ from typing import ClassVar
 import numpy as np
 
 from opwire_ops import catalog as ops
-from opwire_ops import registry
-from opwire_ops.addresses import Addresses
 from opwire_ops.catalog.segment import reduced_shape
-from opwire_ops.dtypes import Array
-from opwire_ops.fields import Index, Number, NumberSpec, Scalar, SortedIndex
-from opwire_ops.op import Example, Gradients, Op
-from opwire_ops.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, Reduction
-from opwire_ops.spec import Spec, agree
-from opwire_ops.spreading import spread, spread_dtype, spread_scratch
-from opwire_ops.tensors import Tensor
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.spec import Spec, agree
+from opwire_ops.graph import registry
+from opwire_ops.graph.fields import Index, Number, NumberSpec, Scalar, SortedIndex
+from opwire_ops.graph.op import Example, Gradients, Op
+from opwire_ops.graph.tensors import Tensor
+from opwire_ops.reference.addresses import Addresses
+from opwire_ops.reference.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, Reduction
+from opwire_ops.reference.spreading import spread, spread_dtype, spread_scratch
 
 
 class _SegmentBp(Op):

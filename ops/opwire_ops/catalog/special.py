@@ -6,13 +6,13 @@ SciPy is slow to import, so each loads its numerics on first use.
 import math
 
 from opwire_ops import catalog as ops
-from opwire_ops.calculus import spec_of, unbroadcast, wide
-from opwire_ops.dtypes import Array
-from opwire_ops.fields import Number, Order
-from opwire_ops.numerics.digamma_roots import mend_near_roots
-from opwire_ops.op import Example, Gradients, Op
-from opwire_ops.real_function import RealFunction
-from opwire_ops.tensors import Tensor
+from opwire_ops.catalog.calculus import spec_of, unbroadcast, wide
+from opwire_ops.catalog.real_function import RealFunction
+from opwire_ops.core.dtypes import Array
+from opwire_ops.graph.fields import Number, Order
+from opwire_ops.graph.op import Example, Gradients, Op
+from opwire_ops.graph.tensors import Tensor
+from opwire_ops.reference.numerics.digamma_roots import mend_near_roots
 
 
 def _through_last(op: Op, seed: Tensor, slope: Tensor) -> Gradients:
@@ -43,7 +43,7 @@ class Digamma(RealFunction, name="digamma", tensorflow=["Digamma"]):
     _unlike_nd4j = "ND4J gives +inf at every pole, and has no gradient."
 
     def _function(self, x: Array) -> Array:
-        from opwire_ops.numerics.digamma import digamma
+        from opwire_ops.reference.numerics.digamma import digamma
 
         return digamma(x)
 
@@ -70,7 +70,7 @@ class Lgamma(RealFunction, name="lgamma", tensorflow=["Lgamma"]):
     examples = [Example(x=[1, 4], result=[0.0, 1.791759469228055])]
 
     def _function(self, x: Array) -> Array:
-        from opwire_ops.numerics.lgamma import lgamma
+        from opwire_ops.reference.numerics.lgamma import lgamma
 
         return lgamma(x)
 
@@ -90,7 +90,7 @@ class Polygamma(RealFunction, name="polygamma", tensorflow=["Polygamma"]):
     examples = [Example(n=[[1], [2]], x=[1.0], result=[[1.6449340668482264], [-2.4041138063191885]])]
 
     def _function(self, n: Array, x: Array) -> Array:
-        from opwire_ops.numerics.polygamma import polygamma
+        from opwire_ops.reference.numerics.polygamma import polygamma
 
         return polygamma(n, x)
 
@@ -110,7 +110,7 @@ class Zeta(RealFunction, name="zeta", tensorflow=["Zeta"]):
     examples = [Example(x=2, q=[1, 2], result=[1.6449340668482264, 0.6449340668482264])]
 
     def _function(self, x: Array, q: Array) -> Array:
-        from opwire_ops.numerics.zeta import zeta
+        from opwire_ops.reference.numerics.zeta import zeta
 
         return zeta(x, q)
 
@@ -128,7 +128,7 @@ class Igamma(RealFunction, name="igamma", tensorflow=["Igamma"]):
     examples = [Example(a=[1, 2], x=1, result=[0.6321205588285577, 0.26424111765711533])]
 
     def _function(self, a: Array, x: Array) -> Array:
-        from opwire_ops.numerics.incomplete import igamma
+        from opwire_ops.reference.numerics.incomplete import igamma
 
         return igamma(a, x)
 
@@ -145,7 +145,7 @@ class Igammac(RealFunction, name="igammac", tensorflow=["Igammac"]):
     examples = [Example(a=[1, 2], x=1, result=[0.36787944117144233, 0.7357588823428847])]
 
     def _function(self, a: Array, x: Array) -> Array:
-        from opwire_ops.numerics.incomplete import igammac
+        from opwire_ops.reference.numerics.incomplete import igammac
 
         return igammac(a, x)
 
@@ -163,7 +163,7 @@ class BetaInc(RealFunction, name="betainc", tensorflow=["Betainc"]):
     examples = [Example(a=2, b=[1, 3], x=0.5, result=[0.25, 0.6875])]
 
     def _function(self, a: Array, b: Array, x: Array) -> Array:
-        from opwire_ops.numerics.incomplete import betainc
+        from opwire_ops.reference.numerics.incomplete import betainc
 
         return betainc(a, b, x)
 

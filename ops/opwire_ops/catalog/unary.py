@@ -3,14 +3,14 @@
 import numpy as np
 
 from opwire_ops import catalog as ops
-from opwire_ops import dtypes
-from opwire_ops.calculus import spec_of
-from opwire_ops.dtypes import Array
-from opwire_ops.fields import DArg, Data, Detached, Number
-from opwire_ops.op import Example, Gradients, Op
-from opwire_ops.real_function import RealFunction
-from opwire_ops.spec import Spec
-from opwire_ops.tensors import Tensor
+from opwire_ops.catalog.calculus import spec_of
+from opwire_ops.catalog.real_function import RealFunction
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.spec import Spec
+from opwire_ops.graph.fields import DArg, Data, Detached, Number
+from opwire_ops.graph.op import Example, Gradients, Op
+from opwire_ops.graph.tensors import Tensor
 
 
 class _SameDtype(Op):

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import reduce
 
 from opwire_ops import catalog as ops
-from opwire_ops import dtypes
+from opwire_ops.core import dtypes
+from opwire_ops.graph.op import Op
 from opwire_ops.importers.shapes import broadcast_to, common_shape, scalar, shape_of
 from opwire_ops.importers.values import Term, Value, apply, cast
-from opwire_ops.op import Op
 
 
 def direct(kind: type[Op]) -> Callable[..., Value]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from opwire_ops.errors import InvalidArgument, show
+from opwire_ops.core.errors import InvalidArgument, show
 
 _MOST_BYTES = 2**31  # protobuf's own limit
 

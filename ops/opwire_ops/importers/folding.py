@@ -8,11 +8,12 @@ from functools import reduce
 import numpy as np
 
 from opwire_ops import catalog as ops
-from opwire_ops import dtypes, local
-from opwire_ops.dtypes import Array
-from opwire_ops.limits import MAX_RANK
-from opwire_ops.op import Op
-from opwire_ops.spec import Known, Spec, bytes_of, concrete, size_of
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.limits import MAX_RANK
+from opwire_ops.core.spec import Known, Spec, bytes_of, concrete, size_of
+from opwire_ops.graph.op import Op
+from opwire_ops.runtime import local
 
 SMALL_BYTES = 1024  # a result of this size is always folded, which covers all arithmetic on shapes
 ALLOWANCE_BYTES = 256 << 20  # for all of a model's larger results together

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from opwire_ops import catalog as ops
-from opwire_ops.errors import InvalidArgument, ShapeMismatch
+from opwire_ops.core.errors import InvalidArgument, ShapeMismatch
+from opwire_ops.core.spec import axis_of, text
 from opwire_ops.importers import shapes
 from opwire_ops.importers.arithmetic import clip, equal, less_equal, reverse_order, where
 from opwire_ops.importers.shapes import Integers, integers
 from opwire_ops.importers.values import Value, apply, apply_all
-from opwire_ops.spec import axis_of, text
 
 FIRST, LAST = -(2**63), 2**63 - 1  # bounds that lie beyond either end of any axis
 

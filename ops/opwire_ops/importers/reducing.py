@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from opwire_ops import catalog as ops
-from opwire_ops import dtypes
+from opwire_ops.core import dtypes
+from opwire_ops.core.spec import axes_of
 from opwire_ops.importers import shapes
 from opwire_ops.importers.arithmetic import absolute, divide, maximum, reverse_order, where, widened
 from opwire_ops.importers.shapes import Integers
 from opwire_ops.importers.values import Value, apply, cast
-from opwire_ops.spec import axes_of
 
 Reducer: TypeAlias = Callable[[Value, Sequence[int]], Value]  # it gets one or more axes, and drops them
 

@@ -6,10 +6,10 @@ from typing import TypeAlias
 import numpy as np
 
 from opwire_ops import catalog as ops
-from opwire_ops.errors import ShapeMismatch
+from opwire_ops.core.errors import ShapeMismatch
+from opwire_ops.core.limits import MAX_RANK
+from opwire_ops.core.spec import axes_of, dims_in, text, unknown_rank
 from opwire_ops.importers.values import Value, apply, apply_all, cast, constant
-from opwire_ops.limits import MAX_RANK
-from opwire_ops.spec import axes_of, dims_in, text, unknown_rank
 
 Integers: TypeAlias = Value | int | Sequence[int]  # an input of a node, or an attribute that stands for one
 

@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from opwire_ops import catalog as ops
-from opwire_ops import untyped
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import InvalidArgument
+from opwire_ops.core import untyped
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import InvalidArgument
+from opwire_ops.core.spec import Known, Shape, Spec
+from opwire_ops.graph.op import Op
+from opwire_ops.graph.tensors import Placeholder, Tensor, key_of
 from opwire_ops.importers import folding
-from opwire_ops.op import Op
-from opwire_ops.spec import Known, Shape, Spec
-from opwire_ops.tensors import Placeholder, Tensor, key_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,12 +7,12 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeAlias
 
 from opwire_ops import catalog as ops
-from opwire_ops.errors import InvalidArgument, OpwireError, show, suggest
-from opwire_ops.graph import Graph
+from opwire_ops.core.errors import InvalidArgument, OpwireError, show, suggest
+from opwire_ops.graph.graph import Graph
+from opwire_ops.graph.inference import Inference
+from opwire_ops.graph.op import STEM, Op
 from opwire_ops.importers import folding
 from opwire_ops.importers.values import Value
-from opwire_ops.inference import Inference
-from opwire_ops.op import STEM, Op
 
 # It takes a node's inputs by position, and by keyword those of its attributes that it names.
 Lowering: TypeAlias = Callable[..., Value | list[Value]]

@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from opwire_ops import dtypes, reductions
-from opwire_ops.addresses import Addresses, Picked
-from opwire_ops.dtypes import Array
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.partial_sums import stretches_for, sum_in_stretches
 from opwire_ops.kernels.rows import NO_PICKS
 from opwire_ops.kernels.runs import sort_and_sum, sum_if_sorted
 from opwire_ops.kernels.tiles import fold_in_tiles
-from opwire_ops.reductions import Fold, Norm, Reduction
+from opwire_ops.reference import reductions
+from opwire_ops.reference.addresses import Addresses, Picked
+from opwire_ops.reference.reductions import Fold, Norm, Reduction
 
 _WIDE = 8  # columns that repay a sort by row; set by the sqrt_n workloads of benchmarks/kernels.py
 

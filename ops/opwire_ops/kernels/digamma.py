@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from opwire_ops import dtypes
-from opwire_ops.dtypes import Array
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.elements import load_padded, store_cropped
 from opwire_ops.kernels.jit import Out, inline, kernel, loop
@@ -28,7 +28,7 @@ from opwire_ops.kernels.lanes import (
     nearest_whole,
     where,
 )
-from opwire_ops.numerics.digamma_roots import NEAR_ROOT, mend_near_roots
+from opwire_ops.reference.numerics.digamma_roots import NEAR_ROOT, mend_near_roots
 
 _ROOT, _ROOT_TAIL = 1.4616321449683622, 9.549995429965697e-17
 # fmt: off

@@ -8,7 +8,7 @@ from numba import types
 from opwire_ops.kernels.intrinsics import intrinsic
 from opwire_ops.kernels.jit import inline
 from opwire_ops.kernels.lanes import converted, shaped, where
-from opwire_ops.reductions import Fold, Norm
+from opwire_ops.reference.reductions import Fold, Norm
 
 
 @inline

@@ -15,8 +15,8 @@ import numba
 import numpy as np
 from llvmlite import binding
 
-from opwire_ops import dtypes
-from opwire_ops.dtypes import Array
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -109,7 +109,7 @@ def _type(value: Any, annotation: Any) -> Any:
 
 
 def _fingerprint() -> bytes:
-    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(__file__).parents[1] / "reductions.py"]
+    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(__file__).parents[1] / "reference/reductions.py"]
     processor = binding.get_host_cpu_name() + binding.get_host_cpu_features().flatten()
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources) + processor.encode()).digest()
 

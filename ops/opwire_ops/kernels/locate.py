@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from opwire_ops.addresses import Addresses
-from opwire_ops.dtypes import Array
+from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.elements import load, store
 from opwire_ops.kernels.intrinsics import prefetch
 from opwire_ops.kernels.jit import Out, inline, kernel, loop
+from opwire_ops.reference.addresses import Addresses
 
 CHUNK = 1 << 16  # positions located at a time, so that their rows are still in cache when they are used
 _BLOCK = 512  # positions that are still in the first-level cache for a second look

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opwire_ops import dtypes
-from opwire_ops.dtypes import Array
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.elements import lanes_for, load, load_padded, store_cropped, stream
 from opwire_ops.kernels.folds import greater, quotient
 from opwire_ops.kernels.intrinsics import array_at, finish_streaming, prefetch
 from opwire_ops.kernels.jit import Out, kernel
 from opwire_ops.kernels.streaming import is_worth_streaming
-from opwire_ops.reductions import MAX, Reduction
+from opwire_ops.reference.reductions import MAX, Reduction
 
 # Both are set by the mergeadd workloads of benchmarks/kernels.py.
 _LANES = 16

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from opwire_ops.addresses import Addresses
-from opwire_ops.dtypes import Array
+from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.elements import STREAM_ALIGNMENT, load, load_lanes, store, stream
 from opwire_ops.kernels.intrinsics import LINE, finish_streaming, prefetch
@@ -13,6 +12,7 @@ from opwire_ops.kernels.jit import Out, kernel, loop
 from opwire_ops.kernels.locate import CHUNK, locate
 from opwire_ops.kernels.rows import prefetch_row, rows_ahead
 from opwire_ops.kernels.streaming import is_worth_streaming
+from opwire_ops.reference.addresses import Addresses
 
 _WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 _STEP_BYTES = 1 << 21  # of output a step: a huge page, so that two threads do not fault on the same one

@@ -5,15 +5,15 @@ Fixed stretches of the updates are summed into tables of their own, which are th
 
 import numpy as np
 
-from opwire_ops import dtypes
-from opwire_ops.addresses import Addresses
-from opwire_ops.dtypes import Array
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.elements import load, store
 from opwire_ops.kernels.jit import Out, inline, kernel
 from opwire_ops.kernels.locate import CHUNK, locate
 from opwire_ops.kernels.rows import finish_rows, fold_row, picked, prefetch_row, rows_ahead
-from opwire_ops.reductions import Fold, Norm
+from opwire_ops.reference.addresses import Addresses
+from opwire_ops.reference.reductions import Fold, Norm
 
 # Set by the sqrt_n workloads of benchmarks/kernels.py, with their variants.
 _LARGEST_TABLE = 1 << 20  # totals; 8 MiB of the last-level cache for each thread

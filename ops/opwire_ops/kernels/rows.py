@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from opwire_ops.dtypes import Array
+from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels.elements import load, load_lanes, store
 from opwire_ops.kernels.folds import divisor_of, folded, quotient
 from opwire_ops.kernels.intrinsics import LINE, prefetch
 from opwire_ops.kernels.jit import inline, loop
-from opwire_ops.reductions import Fold, Norm
+from opwire_ops.reference.reductions import Fold, Norm
 
 NO_PICKS = np.empty(0, np.int64)  # for a kernel's `picks`, where update i is simply row i of its source
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opwire_ops import dtypes
-from opwire_ops.addresses import Addresses
-from opwire_ops.dtypes import Array
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.elements import lanes_for, load, load_lanes, load_padded, store, store_cropped
 from opwire_ops.kernels.folds import divisor_of, quotient
@@ -16,7 +15,8 @@ from opwire_ops.kernels.jit import Out, inline, kernel, loop
 from opwire_ops.kernels.lanes import leading
 from opwire_ops.kernels.locate import CHUNK, locate
 from opwire_ops.kernels.sorting import by_tile
-from opwire_ops.reductions import Norm
+from opwire_ops.reference.addresses import Addresses
+from opwire_ops.reference.reductions import Norm
 
 # Set by the pooling workload of benchmarks/kernels.py, at each of its widths.
 _WIDE, _NARROW = 64, 8  # columns summed at a time

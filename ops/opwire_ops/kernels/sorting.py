@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opwire_ops.addresses import Addresses
-from opwire_ops.dtypes import Array
+from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.elements import load, store
 from opwire_ops.kernels.jit import Out, kernel
 from opwire_ops.kernels.locate import CHUNK, locate
 from opwire_ops.kernels.moves import copy_rows
 from opwire_ops.kernels.rows import NO_PICKS, picked
+from opwire_ops.reference.addresses import Addresses
 
 _RUN = 128  # positions that a chunk has for each tile, at least; set by benchmarks/kernels.py at ten times the size
 

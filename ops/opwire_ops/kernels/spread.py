@@ -4,16 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opwire_ops import dtypes, spreading
-from opwire_ops.addresses import Addresses
-from opwire_ops.dtypes import Array
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.combine import combine, combine_scratch
 from opwire_ops.kernels.elements import load, store
 from opwire_ops.kernels.jit import Out, inline, kernel
 from opwire_ops.kernels.locate import locate_all
 from opwire_ops.kernels.moves import take
-from opwire_ops.reductions import SUM, Fold, Reduction
+from opwire_ops.reference import spreading
+from opwire_ops.reference.addresses import Addresses
+from opwire_ops.reference.reductions import SUM, Fold, Reduction
 
 _LEAST_COLUMNS = 64  # for one thread: fewer would share cache lines with the next
 

@@ -1,6 +1,6 @@
 """When to write a result past the cache, which saves reading each line of it before it is overwritten."""
 
-from opwire_ops.dtypes import Array
+from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels.elements import STREAM_ALIGNMENT
 
 _CACHE = 1 << 25  # bytes; set by the gather_nd and mergeadd workloads of benchmarks/kernels.py

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import TypeAlias
 
-from opwire_ops.deadline import CURRENT
-from opwire_ops.machine import usable_cpus
+from opwire_ops.core.deadline import CURRENT
+from opwire_ops.core.machine import usable_cpus
 
 GRAIN = 1 << 17  # elements worth handing to another thread: about 0.1 ms of work, the cost of waking one
 

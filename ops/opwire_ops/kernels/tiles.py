@@ -6,9 +6,8 @@ updates in order at any thread count.
 
 import numpy as np
 
-from opwire_ops import dtypes
-from opwire_ops.addresses import Addresses
-from opwire_ops.dtypes import Array
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.elements import load, store
 from opwire_ops.kernels.folds import folded
@@ -16,7 +15,8 @@ from opwire_ops.kernels.intrinsics import prefetch
 from opwire_ops.kernels.jit import Out, kernel
 from opwire_ops.kernels.rows import finish_rows, fold_row, picked, prefetch_row, rows_ahead
 from opwire_ops.kernels.sorting import by_tile
-from opwire_ops.reductions import Fold, Norm, Reduction
+from opwire_ops.reference.addresses import Addresses
+from opwire_ops.reference.reductions import Fold, Norm, Reduction
 
 # Set by the sqrt_n and scatter_nd workloads of benchmarks/kernels.py, with their variants.
 _TILE, _TILE_OF_SMALL_ROWS = 1 << 12, 1 << 15  # totals

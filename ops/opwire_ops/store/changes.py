@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from opwire_ops.dtypes import Array
+from opwire_ops.core.dtypes import Array
 from opwire_ops.store.disk import file_size, opened, write_at
 from opwire_ops.store.layout import FILE_PATTERN, STAGING
 

@@ -5,9 +5,9 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from opwire_ops.errors import InvalidArgument, show
-from opwire_ops.memory import Budget, Lease
-from opwire_ops.spec import Spec
+from opwire_ops.core.errors import InvalidArgument, show
+from opwire_ops.core.memory import Budget, Lease
+from opwire_ops.core.spec import Spec
 from opwire_ops.store import FORMAT
 from opwire_ops.wire.graphs import GraphText, read_graph_text
 from opwire_ops.wire.msgpack_values import MsgpackValue

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import msgspec
 
-from opwire_ops.deadline import Deadline
-from opwire_ops.errors import InvalidArgument
+from opwire_ops.core.deadline import Deadline
+from opwire_ops.core.errors import InvalidArgument
 from opwire_ops.store import FORMAT
 from opwire_ops.store.changes import Change, Patch, Remove, Replace, is_unbegun, make
 from opwire_ops.store.disk import file_size, flush, opened, unlock, write_at

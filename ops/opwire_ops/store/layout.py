@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from opwire_ops.errors import InvalidArgument, NotFound, show, suggest
-from opwire_ops.names import STORED_NAME, check_stored_name
+from opwire_ops.core.errors import InvalidArgument, NotFound, show, suggest
+from opwire_ops.core.names import STORED_NAME, check_stored_name
 
 # No name starts with a dot, so none can clash with these.
 JOURNAL, LOCKS, STAGING = ".opwire/journal", ".opwire/locks", ".opwire/staging"

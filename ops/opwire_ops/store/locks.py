@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from opwire_ops.deadline import Blocked, Deadline
+from opwire_ops.core.deadline import Blocked, Deadline
 from opwire_ops.store.disk import try_lock
 from opwire_ops.store.layout import LOCKS
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Generic, TypeVar
 
-from opwire_ops.deadline import Deadline
-from opwire_ops.errors import OpwireError, Overloaded
+from opwire_ops.core.deadline import Deadline
+from opwire_ops.core.errors import OpwireError, Overloaded
 from opwire_ops.store.layout import Kind
 
 T = TypeVar("T")

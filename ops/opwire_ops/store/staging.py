@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from opwire_ops.deadline import Deadline
-from opwire_ops.errors import StorageFull
+from opwire_ops.core.deadline import Deadline
+from opwire_ops.core.errors import StorageFull
 from opwire_ops.store.changes import Replace
 from opwire_ops.store.disk import file_size, flush, is_held, reporting_a_full_disk, try_lock, write_at
 from opwire_ops.store.journal import locked_journal

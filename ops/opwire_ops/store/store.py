@@ -6,10 +6,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
-from opwire_ops.deadline import Deadline
-from opwire_ops.errors import Forbidden, InvalidArgument, NotFound, OpwireError, show
-from opwire_ops.limits import MAX_STORED
-from opwire_ops.machine import allow_many_open_files
+from opwire_ops.core.deadline import Deadline
+from opwire_ops.core.errors import Forbidden, InvalidArgument, NotFound, OpwireError, show
+from opwire_ops.core.limits import MAX_STORED
+from opwire_ops.core.machine import allow_many_open_files
 from opwire_ops.store.archive import Archive
 from opwire_ops.store.changes import Remove
 from opwire_ops.store.disk import flush, try_lock

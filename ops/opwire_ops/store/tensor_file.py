@@ -9,10 +9,10 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 import numpy as np
 
-from opwire_ops import dtypes
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import DtypeMismatch, InvalidArgument, show, within
-from opwire_ops.spec import Spec, concrete, parse_shape
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, show, within
+from opwire_ops.core.spec import Spec, concrete, parse_shape
 from opwire_ops.store import FORMAT
 
 _CODES = {name: name[0].upper() + str(8 * dtypes.NUMPY[name].itemsize) for name in dtypes.NUMBERS}

@@ -6,12 +6,12 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Self
 
-from opwire_ops import dtypes
-from opwire_ops.deadline import Deadline
-from opwire_ops.dtypes import Array, bytes_in
-from opwire_ops.errors import DtypeMismatch, InvalidArgument, Overloaded, show, within
-from opwire_ops.patches import Patched
-from opwire_ops.spec import Spec
+from opwire_ops.core import dtypes
+from opwire_ops.core.deadline import Deadline
+from opwire_ops.core.dtypes import Array, bytes_in
+from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, Overloaded, show, within
+from opwire_ops.core.spec import Spec
+from opwire_ops.reference.patches import Patched
 from opwire_ops.store import tensor_file
 from opwire_ops.store.changes import Change, Patch, write_rows
 from opwire_ops.store.disk import is_held, reporting_a_full_disk

@@ -7,14 +7,15 @@ from typing import IO
 
 import numpy as np
 
-from opwire_ops import dtypes
-from opwire_ops.deadline import Deadline
-from opwire_ops.errors import Malformed
-from opwire_ops.spec import bytes_of, concrete
-from opwire_ops.store import npy, tensor_file
+from opwire_ops.core import dtypes
+from opwire_ops.core.deadline import Deadline
+from opwire_ops.core.errors import Malformed
+from opwire_ops.core.spec import bytes_of, concrete
+from opwire_ops.store import tensor_file
 from opwire_ops.store.disk import reporting_a_full_disk, write_at
 from opwire_ops.store.layout import TENSOR
 from opwire_ops.store.store import Store
+from opwire_ops.wire import npy
 
 BLOCK = 2**22  # bytes that are converted at one time
 

@@ -4,14 +4,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from opwire_ops.errors import InvalidArgument, OpwireError, show, within
-from opwire_ops.fields import integer
-from opwire_ops.gradients import gradients
-from opwire_ops.graph import Graph, node_label
-from opwire_ops.limits import MAX_GRAPH_INPUTS, MAX_INPUTS, MAX_NODES
-from opwire_ops.names import check_name
-from opwire_ops.tensors import Placeholder
-from opwire_ops.untyped import Untyped
+from opwire_ops.autodiff.gradients import gradients
+from opwire_ops.core.errors import InvalidArgument, OpwireError, show, within
+from opwire_ops.core.limits import MAX_GRAPH_INPUTS, MAX_INPUTS, MAX_NODES
+from opwire_ops.core.names import check_name
+from opwire_ops.core.untyped import Untyped
+from opwire_ops.graph.fields import integer
+from opwire_ops.graph.graph import Graph, node_label
+from opwire_ops.graph.tensors import Placeholder
 from opwire_ops.wire.linking import Node, Scope
 from opwire_ops.wire.requests import (
     Fields,

@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from opwire_ops.deadline import give_way
-from opwire_ops.errors import DtypeMismatch, Malformed, show
-from opwire_ops.untyped import Untyped, from_flat, join, ragged
+from opwire_ops.core.deadline import give_way
+from opwire_ops.core.errors import DtypeMismatch, Malformed, show
+from opwire_ops.core.untyped import Untyped, from_flat, join, ragged
 from opwire_ops.wire.values import Allowance, Kind, Scalar, Value, check_nesting, repeated, too_many
 
 _KINDS: dict[int, Kind] = {ord("{"): "an object", ord("["): "a list"}

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
-from opwire_ops.builder import build
-from opwire_ops.errors import InvalidArgument, show, suggest, within
-from opwire_ops.graph import node_label
-from opwire_ops.op import Op
-from opwire_ops.tensors import TensorLike
+from opwire_ops.core.errors import InvalidArgument, show, suggest, within
+from opwire_ops.graph.builder import build
+from opwire_ops.graph.graph import node_label
+from opwire_ops.graph.op import Op
+from opwire_ops.graph.tensors import TensorLike
 
 _OUTPUT = re.compile(r"(.+):([0-9]{1,9})")
 

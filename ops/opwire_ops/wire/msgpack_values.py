@@ -9,9 +9,9 @@ import msgpack
 import msgspec
 from msgspec import Raw
 
-from opwire_ops.deadline import give_way
-from opwire_ops.errors import DtypeMismatch, InvalidArgument
-from opwire_ops.untyped import Untyped, flatten, from_flat, join, ragged
+from opwire_ops.core.deadline import give_way
+from opwire_ops.core.errors import DtypeMismatch, InvalidArgument
+from opwire_ops.core.untyped import Untyped, flatten, from_flat, join, ragged
 from opwire_ops.wire.values import Kind, Scalar, Value, check_nesting, repeated, too_many
 
 # By a value's first byte: its kind, and how many bytes after that one hold its length.

@@ -5,17 +5,17 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from opwire_ops import registry
-from opwire_ops.builder import build
-from opwire_ops.errors import InvalidArgument, within
-from opwire_ops.fields import ARGUMENT_KINDS, Input, integer
-from opwire_ops.graph import Graph
-from opwire_ops.limits import MAX_GRAPH_INPUTS, MAX_INPUTS
-from opwire_ops.names import check_stored_name
-from opwire_ops.op import Op
-from opwire_ops.planning import check_backend
-from opwire_ops.spec import Spec
-from opwire_ops.tensors import Placeholder, TensorLike
+from opwire_ops.core.errors import InvalidArgument, within
+from opwire_ops.core.limits import MAX_GRAPH_INPUTS, MAX_INPUTS
+from opwire_ops.core.names import check_stored_name
+from opwire_ops.core.spec import Spec
+from opwire_ops.graph import registry
+from opwire_ops.graph.builder import build
+from opwire_ops.graph.fields import ARGUMENT_KINDS, Input, integer
+from opwire_ops.graph.graph import Graph
+from opwire_ops.graph.op import Op
+from opwire_ops.graph.tensors import Placeholder, TensorLike
+from opwire_ops.runtime.planning import check_backend
 from opwire_ops.wire.tensors import read_tensor
 from opwire_ops.wire.values import Value, known_fields, repeated
 from opwire_ops.wire.writing import Payload

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from opwire_ops import dtypes
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import DtypeMismatch, InvalidArgument, ShapeMismatch, show, within
-from opwire_ops.limits import MAX_RANK
-from opwire_ops.spec import Shape, Spec, concrete, parse_shape, text
-from opwire_ops.tensors import Stored
-from opwire_ops.untyped import Untyped
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, ShapeMismatch, show, within
+from opwire_ops.core.limits import MAX_RANK
+from opwire_ops.core.spec import Shape, Spec, concrete, parse_shape, text
+from opwire_ops.core.untyped import Untyped
+from opwire_ops.graph.tensors import Stored
 from opwire_ops.wire.msgpack_values import MsgpackValue
 from opwire_ops.wire.values import Value, known_fields
 

@@ -10,11 +10,11 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 import msgspec
 
-from opwire_ops.deadline import Deadline
-from opwire_ops.errors import InvalidArgument, Malformed, TooLarge, show, unknown_field
-from opwire_ops.limits import MAX_RANK
-from opwire_ops.memory import Lease
-from opwire_ops.untyped import Untyped, check_depth, from_flat
+from opwire_ops.core.deadline import Deadline
+from opwire_ops.core.errors import InvalidArgument, Malformed, TooLarge, show, unknown_field
+from opwire_ops.core.limits import MAX_RANK
+from opwire_ops.core.memory import Lease
+from opwire_ops.core.untyped import Untyped, check_depth, from_flat
 
 A = TypeVar("A")
 R = TypeVar("R")

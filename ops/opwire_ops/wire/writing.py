@@ -10,13 +10,13 @@ from typing import Any, TypeAlias
 import msgspec
 import numpy as np
 
-from opwire_ops import dtypes
-from opwire_ops.deadline import give_way
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import TooLarge
-from opwire_ops.spec import Spec
-from opwire_ops.tensors import Stored
-from opwire_ops.untyped import Untyped
+from opwire_ops.core import dtypes
+from opwire_ops.core.deadline import give_way
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import TooLarge
+from opwire_ops.core.spec import Spec
+from opwire_ops.core.untyped import Untyped
+from opwire_ops.graph.tensors import Stored
 
 MSGPACK, JSON, NPY = "application/msgpack", "application/json", "application/octet-stream"
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import opwire
-from opwire_ops import dtypes
+from opwire_ops.core import dtypes
 from tests.support.samples import assert_same, rounded
 
 ROOT = 1.4616321449683623

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import opwire
-from opwire_ops import dtypes
+from opwire_ops.core import dtypes
 from tests.support.loops import SHAPES, TABLES, indices_within, tuples_within, values
 from tests.support.samples import assert_same
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import opwire
 from opwire import run
-from opwire_ops import dtypes
+from opwire_ops.core import dtypes
 from tests.support.samples import assert_same, rounded
 
 

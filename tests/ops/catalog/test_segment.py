@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import opwire
-from opwire_ops import dtypes
+from opwire_ops.core import dtypes
 from tests.support.loops import DTYPES, SHAPES, by_segment, indices_within, stored, values
 from tests.support.samples import assert_same
 

@@ -7,7 +7,7 @@ import pytest
 
 import opwire
 from opwire import run
-from opwire_ops import dtypes
+from opwire_ops.core import dtypes
 from tests.support.samples import assert_same, rounded
 
 floats = pytest.mark.parametrize("dtype", dtypes.FLOATS)

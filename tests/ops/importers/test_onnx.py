@@ -11,8 +11,8 @@ from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
 import opwire
-from opwire_ops import registry
-from opwire_ops.graph import Graph
+from opwire_ops.graph import registry
+from opwire_ops.graph.graph import Graph
 from opwire_ops.importers import folding
 from opwire_ops.importers.onnx import from_onnx, nodes
 from opwire_ops.importers.tensorflow import from_tensorflow

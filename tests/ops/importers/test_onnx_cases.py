@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import opwire
-from opwire_ops import dtypes
+from opwire_ops.core import dtypes
 from opwire_ops.importers.onnx import from_onnx
 from opwire_ops.importers.onnx.nodes import LOWERINGS
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import opwire
-from opwire_ops import dtypes, registry
+from opwire_ops.core import dtypes
+from opwire_ops.graph import registry
 from tests.support.samples import assert_same, outputs, rounded
 
 random = np.random.default_rng(2)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opwire
-from opwire_ops import dtypes
+from opwire_ops.core import dtypes
 from tests.support.samples import assert_same
 
 random = np.random.default_rng(5)

@@ -4,10 +4,10 @@ import os
 
 import numpy as np
 
-from opwire_ops import dtypes
-from opwire_ops.deadline import Deadline
-from opwire_ops.patches import Patched
-from opwire_ops.spec import Spec
+from opwire_ops.core import dtypes
+from opwire_ops.core.deadline import Deadline
+from opwire_ops.core.spec import Spec
+from opwire_ops.reference.patches import Patched
 from opwire_ops.store import tensor_file
 from opwire_ops.store.layout import JOURNAL, LOCKS, STAGING, TENSOR
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opwire_ops.deadline import Deadline
-from opwire_ops.errors import StorageFull
+from opwire_ops.core.deadline import Deadline
+from opwire_ops.core.errors import StorageFull
 from opwire_ops.store import journal
 from opwire_ops.store.layout import JOURNAL, STAGING, TENSOR
 from opwire_ops.store.store import Store

@@ -7,10 +7,10 @@ import numpy as np
 from safetensors.numpy import load_file
 
 import opwire
-from opwire_ops.deadline import Deadline
-from opwire_ops.graph import substitute
+from opwire_ops.core.deadline import Deadline
+from opwire_ops.graph.graph import substitute
+from opwire_ops.graph.tensors import key_of
 from opwire_ops.store.store import Store
-from opwire_ops.tensors import key_of
 from tests.ops.store.driver import contents, get, litter
 
 # Its journal has a patch and a removal that are made, and then a record, of a patch and a staged file, that is not.

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from opwire_ops.deadline import Deadline
-from opwire_ops.errors import InvalidArgument
+from opwire_ops.core.deadline import Deadline
+from opwire_ops.core.errors import InvalidArgument
 from opwire_ops.store.graphs import SavedGraph
 from opwire_ops.store.layout import GRAPH
 from opwire_ops.wire.graphs import read_graph_text

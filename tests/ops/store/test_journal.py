@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opwire_ops.deadline import Deadline
-from opwire_ops.errors import InvalidArgument
+from opwire_ops.core.deadline import Deadline
+from opwire_ops.core.errors import InvalidArgument
 from opwire_ops.store import changes, journal
 from opwire_ops.store.changes import Patch
 from opwire_ops.store.journal import SECTOR, locked_journal, stored_bytes

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from opwire_ops.deadline import Deadline, TooHeavy
-from opwire_ops.errors import DeadlineExceeded, InvalidArgument
+from opwire_ops.core.deadline import Deadline, TooHeavy
+from opwire_ops.core.errors import DeadlineExceeded, InvalidArgument
 from opwire_ops.store.layout import TENSOR
 from opwire_ops.store.locks import stripes_of
 from opwire_ops.store.store import Store

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load, load_file, save
 
-from opwire_ops import dtypes
-from opwire_ops.deadline import Deadline, TooHeavy
-from opwire_ops.errors import DeadlineExceeded, Forbidden, InvalidArgument, NotFound, Overloaded, StorageFull
+from opwire_ops.core import dtypes
+from opwire_ops.core.deadline import Deadline, TooHeavy
+from opwire_ops.core.errors import DeadlineExceeded, Forbidden, InvalidArgument, NotFound, Overloaded, StorageFull
 from opwire_ops.store import tensor_file, transaction
 from opwire_ops.store.layout import GRAPH, LOCKS, STAGING, TENSOR
 from opwire_ops.store.store import Store

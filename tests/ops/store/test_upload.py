@@ -8,11 +8,12 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from opwire_ops import dtypes
-from opwire_ops.deadline import Deadline
-from opwire_ops.errors import DtypeMismatch, InvalidArgument, Malformed
-from opwire_ops.store import npy, staging, upload
+from opwire_ops.core import dtypes
+from opwire_ops.core.deadline import Deadline
+from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, Malformed
+from opwire_ops.store import staging, upload
 from opwire_ops.store.upload import Upload
+from opwire_ops.wire import npy
 from tests.ops.store.driver import contents, get, litter, put
 
 NPY_DTYPES = [name for name in dtypes.ALL if name != "bfloat16"]

@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from opwire_ops.memory import Budget, Lease
+from opwire_ops.core.memory import Budget, Lease
 from opwire_ops.wire.values import Allowance
 
 ARRAYS = arrays.arrays(

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from opwire_ops import dtypes
+from opwire_ops.core import dtypes
 from opwire_ops.wire.json_values import JsonValue
 from opwire_ops.wire.open_inference.reading import read_query
 from opwire_ops.wire.open_inference.writing import Output, write_reply

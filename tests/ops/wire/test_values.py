@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opwire
-from opwire_ops.untyped import from_python
+from opwire_ops.core.untyped import from_python
 from opwire_ops.wire.json_values import JsonValue
 from opwire_ops.wire.msgpack_values import MsgpackValue
 from opwire_ops.wire.tensors import read_tensor

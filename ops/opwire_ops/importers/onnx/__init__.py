@@ -4,8 +4,8 @@ from importlib.util import find_spec
 from os import PathLike
 from typing import TYPE_CHECKING
 
-from opwire_ops.errors import missing_extra
-from opwire_ops.op import Op
+from opwire_ops.core.errors import missing_extra
+from opwire_ops.graph.op import Op
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -10,14 +10,14 @@ from functools import partial, reduce
 import numpy as np
 
 from opwire_ops import catalog as ops
-from opwire_ops import dtypes
-from opwire_ops.errors import InvalidArgument, ShapeMismatch, show
+from opwire_ops.core import dtypes
+from opwire_ops.core.errors import InvalidArgument, ShapeMismatch, show
+from opwire_ops.core.spec import axis_of, require_broadcast
 from opwire_ops.importers import arithmetic, indexing, reducing, shapes
 from opwire_ops.importers.arithmetic import direct
 from opwire_ops.importers.shapes import Integers
 from opwire_ops.importers.values import Term, Value, apply, cast, constant
 from opwire_ops.importers.walk import Lowering
-from opwire_ops.spec import axis_of, require_broadcast
 
 NEWEST_OPSET = 29  # a node that has changed since may mean something else
 

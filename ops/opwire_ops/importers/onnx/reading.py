@@ -8,13 +8,13 @@ from typing import Any
 
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, defs, helper
 
-from opwire_ops.errors import InvalidArgument, show
+from opwire_ops.core.errors import InvalidArgument, show
+from opwire_ops.graph.op import Op
 from opwire_ops.importers import walk
 from opwire_ops.importers.files import not_a, read_message
 from opwire_ops.importers.onnx.nodes import ADVICE, LOWERINGS, NEWEST_OPSET
 from opwire_ops.importers.onnx.tensors import read_dtype, read_tensor, read_type
 from opwire_ops.importers.values import Value, constant, placeholder
-from opwire_ops.op import Op
 
 _KIND = "an ONNX model"
 _STANDARD = ("", "ai.onnx")  # two spellings of one domain

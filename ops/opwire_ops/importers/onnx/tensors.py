@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, numpy_helper
 
-from opwire_ops import dtypes
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import DtypeMismatch, InvalidArgument, show
-from opwire_ops.spec import Shape, concrete, parse_shape, text
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, show
+from opwire_ops.core.spec import Shape, concrete, parse_shape, text
 
 _RENAMED = {"float": "float32", "double": "float64"}
 

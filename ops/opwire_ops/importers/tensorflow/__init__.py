@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
-from opwire_ops.errors import missing_extra
-from opwire_ops.op import Op
+from opwire_ops.core.errors import missing_extra
+from opwire_ops.graph.op import Op
 
 
 def from_tensorflow(graph_def_or_path: Any, outputs: str | Sequence[str] | None = None) -> dict[str, Op]:

@@ -7,15 +7,15 @@ An attribute's parameter has TensorFlow's name and default, since a GraphDef may
 from collections.abc import Callable, Sequence
 
 from opwire_ops import catalog as ops
-from opwire_ops import dtypes
-from opwire_ops.errors import DtypeMismatch, InvalidArgument, ShapeMismatch
+from opwire_ops.core import dtypes
+from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, ShapeMismatch
+from opwire_ops.core.limits import MAX_INPUTS
+from opwire_ops.core.spec import agree, axis_of
 from opwire_ops.importers import arithmetic, indexing, reducing, shapes
 from opwire_ops.importers.arithmetic import direct, equal, where
 from opwire_ops.importers.tensorflow import segments
 from opwire_ops.importers.values import Value, apply, apply_all, cast, placeholder
 from opwire_ops.importers.walk import Lowering
-from opwire_ops.limits import MAX_INPUTS
-from opwire_ops.spec import agree, axis_of
 
 
 def _cast(x: Value, DstT: str, Truncate: bool = False) -> Value:

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from opwire_ops import dtypes
-from opwire_ops.errors import DtypeMismatch, InvalidArgument, show, suggest
+from opwire_ops.core import dtypes
+from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, show, suggest
+from opwire_ops.core.spec import Shape, concrete, parse_shape, text
+from opwire_ops.graph.op import Op
 from opwire_ops.importers import indexing, shapes, walk
 from opwire_ops.importers.files import not_a, read_message
 from opwire_ops.importers.tensorflow.nodes import ADVICE, FREEZE, LOWERINGS
 from opwire_ops.importers.values import Value, constant
-from opwire_ops.op import Op
-from opwire_ops.spec import Shape, concrete, parse_shape, text
 
 _KIND = "a frozen TensorFlow GraphDef"
 _REFERENCE = re.compile(r"(.*?)(?::([0-9]{1,9}))?", re.DOTALL)

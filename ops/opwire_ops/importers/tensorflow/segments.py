@@ -1,12 +1,12 @@
 """How TensorFlow's segment reductions are lowered, where they are not simply ours."""
 
 from opwire_ops import catalog as ops
-from opwire_ops import dtypes
+from opwire_ops.core import dtypes
+from opwire_ops.graph.op import Op
 from opwire_ops.importers import indexing, reducing, shapes
 from opwire_ops.importers.arithmetic import direct, maximum
 from opwire_ops.importers.values import Value, apply
 from opwire_ops.importers.walk import Lowering
-from opwire_ops.op import Op
 
 
 def _mean(data: Value, ids: Value) -> Value:

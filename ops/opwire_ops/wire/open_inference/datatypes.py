@@ -1,7 +1,7 @@
 """The protocol's names for our dtypes."""
 
-from opwire_ops import dtypes
-from opwire_ops.errors import DtypeMismatch, InvalidArgument, show
+from opwire_ops.core import dtypes
+from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, show
 
 DATATYPES = {dtype: dtype.replace("bfloat", "bf").replace("float", "fp").upper() for dtype in dtypes.ALL}
 

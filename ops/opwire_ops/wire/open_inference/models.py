@@ -7,13 +7,13 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import InvalidArgument, show, suggest, within
-from opwire_ops.fields import Field, Input
-from opwire_ops.graph import Graph
-from opwire_ops.limits import MAX_INPUTS
-from opwire_ops.op import Op
-from opwire_ops.spec import Known, Spec
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import InvalidArgument, show, suggest, within
+from opwire_ops.core.limits import MAX_INPUTS
+from opwire_ops.core.spec import Known, Spec
+from opwire_ops.graph.fields import Field, Input
+from opwire_ops.graph.graph import Graph
+from opwire_ops.graph.op import Op
 from opwire_ops.wire.graphs import with_feeds
 from opwire_ops.wire.json_values import JsonValue
 from opwire_ops.wire.open_inference.datatypes import DATATYPES

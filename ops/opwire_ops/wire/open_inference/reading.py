@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from opwire_ops import dtypes
-from opwire_ops.dtypes import Array
-from opwire_ops.errors import InvalidArgument, Malformed, show, within
-from opwire_ops.fields import integer
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import InvalidArgument, Malformed, show, within
+from opwire_ops.graph.fields import integer
 from opwire_ops.wire.open_inference.datatypes import dtype_of
 from opwire_ops.wire.requests import Fields
 from opwire_ops.wire.tensors import fit_numbers, from_bytes, read_shape, whole_shape

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from opwire_ops import dtypes
-from opwire_ops.dtypes import Array
-from opwire_ops.memory import Lease
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.memory import Lease
 from opwire_ops.wire.open_inference.datatypes import DATATYPES
 from opwire_ops.wire.writing import Piece, json_bound, json_numbers
 

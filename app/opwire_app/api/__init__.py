@@ -1,0 +1,1 @@
+"""The HTTP layer: routers, schemas, dependencies, bodies, responses, errors and the middleware."""

@@ -1,0 +1,62 @@
+"""Unpacking a store's archive, an uncompressed tar, into a directory that a server can open."""
+
+import io
+import os
+import re
+import shutil
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from opwire_app.cli.placing import placed
+from opwire_ops.core.errors import InvalidArgument, Malformed, show
+from opwire_ops.core.names import STORED_NAME
+
+_MEMBER = re.compile(rf"{STORED_NAME}\.safetensors|graphs/{STORED_NAME}\.msgpack")
+_BLOCK = 1 << 20
+
+
+def check_destination(folder: Path) -> None:
+    """Before the copy, which may be long, rather than at the rename that ends it."""
+    if os.path.ismount(folder):
+        raise InvalidArgument(f"{show(str(folder))} is a mount point; name a new directory inside it")
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise InvalidArgument(f"{show(str(folder))} is not empty; a backup needs a new or empty directory")
+    except OSError as error:
+        raise InvalidArgument(f"cannot write {show(str(folder))}: {error.strerror}") from None
+
+
+def unpack(chunks: Iterator[bytes], folder: Path) -> None:
+    with placed(folder) as partial:
+        partial.mkdir()
+        try:
+            with tarfile.open(fileobj=_Reader(chunks), mode="r|", bufsize=_BLOCK) as archive:
+                for member in archive:
+                    _extract(archive, member, partial)
+        except tarfile.TarError as error:
+            raise Malformed(f"the backup is not a whole tar archive: {error}") from None
+        for _ in chunks:  # tarfile stops short of the end, where a source that failed would say so
+            pass
+
+
+def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
+    if not (member.isfile() and _MEMBER.fullmatch(member.name) and (source := archive.extractfile(member))):
+        raise Malformed(f"the backup holds {show(member.name)}, which is neither a tensor nor a graph")
+    path = folder / member.name
+    path.parent.mkdir(exist_ok=True)
+    with path.open("xb") as file:
+        shutil.copyfileobj(source, file, _BLOCK)
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = filter(None, chunks)
+        self._rest = memoryview(b"")
+
+    def readinto(self, target: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        count = min(len(target), len(self._rest))
+        target[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count

@@ -1,0 +1,59 @@
+"""`opwire backup`."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opwire_app.cli.archives import check_destination, unpack
+from opwire_app.cli.connection import Url, connect
+from opwire_app.cli.progress import progress_bar
+from opwire_ops.core.errors import InvalidArgument, show
+
+
+def backup(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty directory.")],
+    store: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PATH",
+            help="A store on this machine, in place of a server. Default: $OPWIRE_STORE, unless there is a URL.",
+        ),
+    ] = None,
+    url: Url = None,
+) -> None:
+    """Copy every stored tensor and saved graph.
+
+    The copy is of one moment, though writes go on meanwhile. `opwire serve --store DIR` opens it.
+    """
+    if store and url:
+        raise InvalidArgument("give either --store or --url, not both")
+    check_destination(folder)
+    if not (store or url or os.environ.get("OPWIRE_URL")) and os.environ.get("OPWIRE_STORE"):
+        store = Path(os.environ["OPWIRE_STORE"])
+    if store:
+        _back_up_store(store, folder)
+    else:
+        with connect(url) as client:
+            client.download_store(partial(_unpack, folder))
+    tensors, graphs = (len(list(folder.glob(pattern))) for pattern in ("*.safetensors", "graphs/*"))
+    print(f"{folder}: {tensors} tensor(s), {graphs} graph(s)")
+
+
+def _back_up_store(path: Path, folder: Path) -> None:
+    from opwire_ops.store.layout import JOURNAL, all_files
+    from opwire_ops.store.store import Store
+
+    if not (os.path.isdir(path) and (os.path.exists(path / JOURNAL) or all_files(path))):  # noqa: PTH110, PTH112
+        raise InvalidArgument(f"there is no store at {show(str(path))}")
+    # With a journal it may need recovering first. Without one, it is a backup, and is left as it is.
+    with Store(path, read_only=not (path / JOURNAL).exists()) as store, store.archive() as archive:
+        _unpack(folder, archive.chunks, archive.size)
+
+
+def _unpack(folder: Path, chunks: Iterator[bytes], size: int | None) -> None:
+    with progress_bar("backup", size) as track:
+        unpack(track(chunks), folder)

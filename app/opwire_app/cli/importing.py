@@ -1,0 +1,57 @@
+"""`opwire import`. Its imports wait until it runs, since they would slow every other command's start."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from opwire_app.cli.connection import Url, connect
+from opwire_app.cli.listings import graph_row, print_table
+from opwire_ops.core.errors import InvalidArgument, show, suggest
+from opwire_ops.core.names import check_stored_name
+
+if TYPE_CHECKING:
+    from opwire_ops.graph.op import Op
+
+
+def import_model(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The saved graph's name.")],
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="An ONNX model, or a frozen TensorFlow GraphDef (.pb or .pbtxt).")
+    ],
+    output: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--output",
+            metavar="NAME",
+            help="An output to keep; it may be repeated. Default: all of an ONNX model's, "
+            "or the TensorFlow nodes that nothing consumes.",
+        ),
+    ] = None,
+    url: Url = None,
+) -> None:
+    """Save a model as a graph on a server.
+
+    Its large weights become stored tensors. The graph and weights of an earlier import of NAME are replaced at once.
+    """
+    from opwire_app.cli.publishing import publish
+
+    check_stored_name(name)
+    outputs = _read(model, output)
+    with connect(url) as client:
+        print_table([graph_row(publish(client, name, outputs))])
+
+
+def _read(model: Path, wanted: list[str] | None) -> dict[str, "Op"]:
+    from opwire_ops.importers.onnx import from_onnx
+    from opwire_ops.importers.tensorflow import from_tensorflow
+
+    if model.suffix in (".pb", ".pbtxt") or (model / "saved_model.pb").is_file():
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # or it reports on processors that we never have it use
+        return from_tensorflow(model, wanted or None)
+    outputs = from_onnx(model)
+    for name in wanted or ():
+        if name not in outputs:
+            raise InvalidArgument(f"the model has no output {show(name)}{suggest(name, outputs)}")
+    return {name: outputs[name] for name in wanted or outputs}

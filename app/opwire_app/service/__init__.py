@@ -1,0 +1,1 @@
+"""What runs a request, with no HTTP in it: admission, jobs, the steps of a run, and metrics."""

@@ -1,0 +1,182 @@
+"""Reverse-mode differentiation. A gradient is more ops, so it can be sent, run and differentiated again."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, overload
+
+from opwire_ops import catalog as ops
+from opwire_ops.catalog.calculus import SpecOf, differentiating, identity, wide
+from opwire_ops.core import dtypes
+from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, OpwireError, show, within
+from opwire_ops.core.spec import Spec, agree
+from opwire_ops.core.untyped import Untyped
+from opwire_ops.graph.fields import Data, DataList
+from opwire_ops.graph.graph import Graph, output_keys
+from opwire_ops.graph.inference import Inference
+from opwire_ops.graph.op import STEM, Op
+from opwire_ops.graph.tensors import Key, Placeholder, Stored, Tensor, TensorLike, key_of, read_data
+
+_A_STRANGER = (
+    "is not in y's graph, so its gradient is zeros. Pass the very object that y was built from: "
+    "a slice, a data frame's column and a named() op are new ones each time."
+)
+_AT_ONCE = 4  # parts of one gradient that are alive together; more of them go into a running float64 total
+
+
+class PendingGradients(Op):
+    """Stands for gradients that depend on a stored tensor of unknown dtype and rank, until `deferred` expands it."""
+
+    op_name = "grad"
+    _num_outputs = -1
+
+    wrt: DataList
+    y: Data
+    seed: Data
+
+
+@overload
+def grad(y: TensorLike, wrt: list[Any] | tuple[Any, ...], seed: TensorLike | None = None) -> list[Op]: ...
+@overload
+def grad(y: TensorLike, wrt: TensorLike, seed: TensorLike | None = None) -> Op: ...
+def grad(y: TensorLike, wrt: Any, seed: TensorLike | None = None) -> Op | list[Op]:
+    """The gradient of `sum(y * seed)` with respect to each of `wrt`, as ops; zeros where `y` does not use one.
+
+    `wrt` lists ops, placeholders, stored tensors or arrays. `seed` has the shape of `y`, and is ones by default.
+    """
+    graph = Graph([y])
+    used = {*graph.leaves, *(key for node in graph.nodes for key in output_keys(node))}
+    # A list may itself be an untyped tensor of the graph.
+    is_one = not isinstance(wrt, list | tuple) or (len(wrt) > 0 and key_of(wrt) in used)
+    tensors = [wrt] if is_one else wrt
+    found = gradients(y, tensors, seed)
+    for position, x in enumerate(tensors):
+        if key_of(x) not in used and not isinstance(x, Placeholder | Stored):
+            warnings.warn(f"wrt[{position}] {_A_STRANGER}", stacklevel=2)
+    return found[0] if is_one else found
+
+
+def gradients(y: TensorLike, wrt: Sequence[TensorLike], seed: TensorLike | None) -> list[Op]:
+    if not wrt:
+        return []
+    graph = Graph([y, *wrt, *([seed] if isinstance(seed, Tensor) else [])])
+    if any(leaf.dtype is None for leaf in graph.stored.values()):
+        return list(map(identity, PendingGradients(wrt, y, ops.ZerosLike(y) + 1 if seed is None else seed)))
+    inference = Inference(graph, given={key_of(leaf): _lasting_spec(leaf) for leaf in graph.stored.values()})
+    with within("grad"):
+        _check(inference, y, wrt)
+        pending: defaultdict[Key, list[Tensor]] = defaultdict(list)
+        pending[key_of(y)].append(_start(inference, y, seed))
+
+    active, spec_of = _downstream(inference, wrt), _specs_as_taken(inference)
+    with differentiating(spec_of):
+        for node in reversed(inference.graph.nodes):
+            keys = output_keys(node)
+            if any(key in pending and key in active for key in keys):
+                seeds = [_total(pending, output, spec_of) for output in node]
+                try:
+                    for key, gradient in _pull_back(node, seeds, active):
+                        pending[key].append(gradient)
+                except OpwireError as error:
+                    raise error._at(inference.graph.label(node)) from None
+    return [_as_op(_total(pending, x, spec_of)) for x in wrt]
+
+
+def _lasting_spec(stored: Stored) -> Spec:
+    """A stored tensor may have another size when the gradient runs. Only an index's last one can set a rank."""
+    assert stored.dtype is not None
+    assert stored.shape is not None
+    kept = stored.shape[-1:] if stored.dtype in dtypes.INTEGERS else ()
+    return Spec(stored.dtype, (None,) * (len(stored.shape) - len(kept)) + kept)
+
+
+def _check(inference: Inference, y: TensorLike, wrt: Sequence[TensorLike]) -> None:
+    for position, x in enumerate(wrt):
+        if type(x) in (int, float):  # Python shares one object among equal literals
+            raise InvalidArgument(f"wrt[{position}] = {show(x)} is a plain number; use an array or a Placeholder")
+    labelled = {"y": y} | {f"wrt[{position}]": x for position, x in enumerate(wrt)}
+    for label, x in labelled.items():
+        if (dtype := inference.spec_of(x).dtype) not in dtypes.FLOATS:
+            raise DtypeMismatch(f"{label} is {dtype}, but only floats have gradients")
+
+
+def _start(inference: Inference, y: TensorLike, seed: TensorLike | None) -> Tensor:
+    if seed is None:
+        return ops.ZerosLike(y) + 1
+    expected = inference.spec_of(y)
+    if isinstance(seed, Tensor):
+        given = inference.spec_of(seed)
+    elif isinstance(data := read_data(seed), Untyped):
+        given = Spec(expected.dtype, data.values.shape)
+    else:
+        given = Spec(data.dtype, data.shape)
+    if given.dtype != expected.dtype:
+        raise DtypeMismatch(f"y is {expected.dtype} but seed is {given.dtype}; they must agree")
+    agree("seed", given.shape, expected.shape, "like y")
+    return ops.MergeAddOp(inputs=[ops.ZerosLike(y), seed])  # checks the dimensions that are not known yet
+
+
+def _downstream(inference: Inference, wrt: Sequence[TensorLike]) -> set[Key]:
+    """The float values that vary with any of `wrt`."""
+    active = set(map(key_of, wrt))
+    for node in inference.graph.nodes:
+        if any(x.key in active and x.role.carries_gradient for x in node._operands):
+            outputs = zip(output_keys(node), inference.results[node], strict=True)
+            active.update(key for key, spec in outputs if spec.dtype in dtypes.FLOATS)
+    return active
+
+
+def _specs_as_taken(inference: Inference) -> SpecOf:
+    """`inference.spec_of`, but untyped data has the dtype that its op gave it, not the one that it is written in."""
+    taken = {
+        operand.key: spec
+        for node, specs in inference.operands.items()
+        for operand, spec in zip(node._operands, specs, strict=True)
+        if operand.role.shared
+    }
+    return lambda tensor: taken.get(key_of(tensor)) or inference.spec_of(tensor)
+
+
+def _pull_back(node: Op, seeds: list[Tensor], active: set[Key]) -> list[tuple[Key, Tensor]]:
+    wanted = [x for x in node._operands if x.key in active and x.role.carries_gradient]
+    if not wanted:
+        return []
+    if not node.schema["differentiable"]:
+        raise InvalidArgument("it has no gradient")
+    stem = STEM.set(f"{node._name or node.op_name}.grad")
+    try:
+        by_field = node._vjp(*seeds)
+    finally:
+        STEM.reset(stem)
+    by_label: dict[str, Tensor] = {}
+    for name, gradient in by_field.items():
+        if isinstance(gradient, Tensor):
+            by_label[name] = gradient
+        else:
+            by_label.update((f"{name}[{position}]", each) for position, each in enumerate(gradient))
+    for operand in wanted:
+        if operand.label not in by_label:
+            raise InvalidArgument(
+                f"it has a gradient with respect to {' and '.join(by_field)} only, not {operand.label}"
+            )
+    return [(operand.key, by_label[operand.label]) for operand in wanted]
+
+
+def _total(pending: dict[Key, list[Tensor]], tensor: TensorLike, spec_of: SpecOf) -> Tensor:
+    """The sum of what has flowed back to `tensor`, built once however often it is asked for."""
+    parts = pending.get(key_of(tensor))
+    if not parts:
+        return ops.ZerosLike(tensor)
+    if len(parts) > 1:
+        parts[:] = [_sum(parts, spec_of(tensor).dtype)]
+    return parts[0]
+
+
+def _sum(parts: list[Tensor], dtype: str) -> Tensor:
+    sums = [ops.MergeAddOp(inputs=parts[first : first + _AT_ONCE]) for first in range(0, len(parts), _AT_ONCE)]
+    return sums[0] if len(sums) == 1 else ops.Cast(reduce(ops.Add, map(wide, sums)), dtype)
+
+
+def _as_op(tensor: Tensor) -> Op:
+    return tensor if isinstance(tensor, Op) else identity(tensor)

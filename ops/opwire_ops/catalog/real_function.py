@@ -1,0 +1,40 @@
+"""The base of elementwise ops that are computed in float64 and rounded once."""
+
+from typing import Any
+
+import numpy as np
+
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.spec import Spec, broadcast
+from opwire_ops.graph.op import Op
+
+_BLOCK = 16384  # the float64 copies and temporaries stay in cache, and small beside the tensors
+
+
+class RealFunction(Op):
+    """A function of broadcast inputs. The result has the last one's dtype, or float64 if that is an integer."""
+
+    def _function(self, *blocks: Any, **_: Any) -> Array:
+        """The function on flat float64 arrays of one length."""
+        raise NotImplementedError
+
+    def _infer(self, *specs: Spec) -> list[Spec]:
+        shapes = {operand.label: spec.shape for operand, spec in zip(self._operands, specs, strict=True)}
+        return [Spec(dtypes.real(specs[-1].dtype), broadcast(**shapes))]
+
+    def _compute(self, *arrays: Array) -> list[Array]:
+        dtype = dtypes.real(dtypes.name_of(arrays[-1].dtype))
+        out = np.empty(np.broadcast_shapes(*(array.shape for array in arrays)), dtypes.NUMPY[dtype])
+        access: list[Any] = [["readonly"]] * len(arrays) + [["writeonly"]]
+        with np.nditer(
+            [*arrays, out],
+            flags=["buffered", "external_loop", "zerosize_ok"],
+            op_flags=access,
+            op_dtypes=[np.float64] * len(arrays) + [out.dtype],
+            casting="unsafe",
+            buffersize=_BLOCK,
+        ) as blocks:
+            for *inputs, result in blocks:
+                result[...] = dtypes.convert(self._function(*inputs), dtype)
+        return [out]

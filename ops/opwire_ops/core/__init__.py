@@ -1,0 +1,1 @@
+"""What every other layer uses: errors, limits, names, dtypes, specs, untyped values, memory and deadlines."""

@@ -1,0 +1,26 @@
+"""What things may be called."""
+
+import re
+
+from opwire_ops.core.errors import InvalidArgument, show
+
+STORED_NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
+
+_is_stored_name = re.compile(STORED_NAME).fullmatch
+
+
+def check_name(name: object) -> str:
+    """The name of a placeholder, a node or an output."""
+    if not isinstance(name, str) or not name or not name.isprintable():
+        raise InvalidArgument(f"a name is printable text of one character or more, got {show(name)}")
+    return name
+
+
+def check_stored_name(name: object) -> str:
+    """The name of a stored tensor or a saved graph, which is also safe in a URL and as a file's name."""
+    if not isinstance(name, str) or not _is_stored_name(name):
+        raise InvalidArgument(
+            f"{show(name)} cannot name a stored tensor or graph: a name is 1 to 128 of A-Z a-z 0-9 _ . - "
+            "and starts with a letter or a digit"
+        )
+    return name

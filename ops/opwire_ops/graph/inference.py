@@ -1,0 +1,112 @@
+"""The dtype and shape of every value in a graph, found without computing any."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from opwire_ops.core import dtypes
+from opwire_ops.core.errors import DtypeMismatch, IndexOutOfRange, InvalidArgument, OpwireError, within
+from opwire_ops.core.spec import Known, Spec
+from opwire_ops.core.untyped import Untyped, widest
+from opwire_ops.graph.feeds import Feeds, bind
+from opwire_ops.graph.fields import Input
+from opwire_ops.graph.graph import Graph, output_keys
+from opwire_ops.graph.op import Op, Operand
+from opwire_ops.graph.tensors import Key, Stored, Tensor, TensorLike, key_of, read_data
+
+
+def infer(outputs: Sequence[TensorLike]) -> list[Spec]:
+    inference = Inference(Graph(outputs))
+    return [Spec(spec.dtype, spec.shape) for spec in inference.outputs]
+
+
+Tensor._infer_specs = infer
+
+
+class Inference:
+    """A graph's specs. Those of its data are `Known`, and hold the data as each op takes it.
+
+    `given` has specs to take for some leaves, in place of their own. It must have each stored feed's.
+    """
+
+    def __init__(self, graph: Graph, feeds: Feeds | None = None, given: Mapping[Key, Spec] | None = None) -> None:
+        self.graph = graph
+        given, bound = given or {}, bind(graph, feeds)
+        self.placeholders = {key: feed for key, feed in bound.items() if isinstance(feed, Spec) and key not in given}
+        self._specs: dict[Key, Spec | Untyped] = {**self.placeholders, **given}
+        for leaf in graph.stored.values():
+            if key_of(leaf) not in given:
+                self._specs[key_of(leaf)] = _last_seen(leaf)
+        self.operands: dict[Op, list[Spec]] = {}
+        self.results: dict[Op, list[Spec]] = {}
+        for node in graph.nodes:
+            try:
+                self.operands[node] = self._type_operands(node._operands)
+                self.results[node] = node._infer(*self.operands[node])
+            except OpwireError as error:
+                raise error._at(graph.label(node)) from None
+            self._specs.update(zip(output_keys(node), self.results[node], strict=True))
+        self.outputs = [self.spec_of(output) for output in graph.outputs]
+
+    def spec_of(self, tensor: TensorLike) -> Spec:
+        """The spec of a value of the graph. An untyped one is taken as it is written."""
+        spec = self._lookup(key_of(tensor), tensor)
+        return Known(spec.as_written()) if isinstance(spec, Untyped) else spec
+
+    def _lookup(self, key: Key, tensor: TensorLike) -> Spec | Untyped:
+        if key not in self._specs:
+            data = read_data(tensor)
+            self._specs[key] = data if isinstance(data, Untyped) else Known(data)
+        return self._specs[key]
+
+    def _type_operands(self, operands: Sequence[Operand]) -> list[Spec]:
+        found = []
+        for operand in operands:
+            try:
+                found.append((operand, self._lookup(operand.key, operand.tensor)))
+            except OpwireError as error:
+                raise error._at(operand.label) from None
+        shared = _shared_dtype([pair for pair in found if pair[0].role.shared])
+        return [_typed(operand, spec, shared if operand.role.shared else None) for operand, spec in found]
+
+
+def _last_seen(stored: Stored) -> Spec:
+    if (spec := stored.spec) is None:
+        raise InvalidArgument(f"only its server knows the dtype and shape of {stored!r}: use client.infer")
+    return spec
+
+
+def _shared_dtype(siblings: list[tuple[Operand, Spec | Untyped]]) -> str | None:
+    """The dtype of the typed siblings, or with none typed, the widest in which they are written."""
+    typed = [(operand.label, spec.dtype) for operand, spec in siblings if isinstance(spec, Spec)]
+    if not typed:
+        return widest(spec.written for _, spec in siblings if isinstance(spec, Untyped))
+    first, expected = typed[0]
+    for label, dtype in typed:
+        if dtype != expected:
+            raise DtypeMismatch(f"{first} is {expected} but {label} is {dtype}; they must agree, so cast one")
+    return expected
+
+
+def _typed(operand: Operand, spec: Spec | Untyped, shared: str | None) -> Spec:
+    role = operand.role
+    if isinstance(spec, Untyped):
+        with within(operand.label):
+            spec = Known(spec.typed(_dtype_for(role, spec, shared)))
+    if spec.dtype not in role.dtypes:
+        raise DtypeMismatch(f"{operand.label} is {spec.dtype}, but its dtype must be {dtypes.GROUPS[role.dtypes]}")
+    return spec
+
+
+def _dtype_for(role: Input, numbers: Untyped, shared: str | None) -> str:
+    if role.dtypes == ("bool",):
+        return "bool"
+    if role.dtypes != dtypes.INTEGERS:
+        return shared or numbers.written or "float64"
+    if numbers.values.dtype == np.uint64:
+        return "uint64"
+    if role.kind == "index" and numbers.values.dtype == np.float64:
+        beyond = np.isfinite(numbers.values) & (np.abs(numbers.values) >= 2**53)
+        if beyond.any():
+            raise IndexOutOfRange(f"{numbers.values[beyond][0]} is out of range for any axis")
+    return "int64"

@@ -1,0 +1,160 @@
+"""What can stand as an op's input: data, or a `Tensor` that has none until its graph runs."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, SupportsIndex, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from opwire_ops.core import dtypes, untyped
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, show
+from opwire_ops.core.names import check_name, check_stored_name
+from opwire_ops.core.spec import Shape, Spec
+from opwire_ops.core.untyped import Untyped
+from opwire_ops.graph import registry
+
+if TYPE_CHECKING:
+    from opwire_ops.graph.op import Op
+
+Key: TypeAlias = tuple[int | str, int]  # an object's id or a name; then which output, or -1 for a stored tensor
+
+
+class Tensor:
+    """A value in a graph: an op, an op's output, a placeholder or a stored tensor. Arithmetic on it builds ops."""
+
+    __array_ufunc__ = None  # NumPy then leaves `array * tensor` to `__rmul__`
+    __pandas_priority__ = 5000  # and so does pandas, whose own is at most 4000
+
+    # The inference module sets this. It is built on tensors, so this module cannot import it.
+    _infer_specs: ClassVar[Callable[[Sequence["TensorLike"]], list[Spec]]]
+
+    def infer(self) -> list[Spec]:
+        """The dtype and shape of each output, without computing anything."""
+        return Tensor._infer_specs(list(self) if isinstance(self, Iterable) else [self])
+
+    def __add__(self, other: "TensorLike") -> "Op":
+        return _apply("add", self, other)
+
+    def __radd__(self, other: "TensorLike") -> "Op":
+        return _apply("add", other, self)
+
+    def __sub__(self, other: "TensorLike") -> "Op":
+        return _apply("subtract", self, other)
+
+    def __rsub__(self, other: "TensorLike") -> "Op":
+        return _apply("subtract", other, self)
+
+    def __mul__(self, other: "TensorLike") -> "Op":
+        return _apply("multiply", self, other)
+
+    def __rmul__(self, other: "TensorLike") -> "Op":
+        return _apply("multiply", other, self)
+
+    def __truediv__(self, other: "TensorLike") -> "Op":
+        return _apply("divide", self, other)
+
+    def __rtruediv__(self, other: "TensorLike") -> "Op":
+        return _apply("divide", other, self)
+
+    def __matmul__(self, other: "TensorLike") -> "Op":
+        return _apply("matmul", self, other)
+
+    def __rmatmul__(self, other: "TensorLike") -> "Op":
+        return _apply("matmul", other, self)
+
+    def __neg__(self) -> "Op":
+        return _apply("neg", self)
+
+
+TensorLike: TypeAlias = Tensor | ArrayLike | Untyped
+
+
+def _apply(name: str, *inputs: TensorLike) -> "Op":
+    return registry.find(name)(*inputs)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Placeholder(Tensor):
+    """An input that is fed by name when the graph runs. `None` in `shape` allows any size on that axis."""
+
+    name: str
+    dtype: str
+    shape: Shape
+
+    def __init__(self, name: str, dtype: DTypeLike, shape: Iterable[SupportsIndex | None]) -> None:
+        spec = Spec(dtype, shape)
+        vars(self).update(name=check_name(name), dtype=spec.dtype, shape=spec.shape)
+
+    def __repr__(self) -> str:
+        return f"Placeholder({self.name!r}, {self.dtype!r}, {self.shape})"
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Stored(Tensor):
+    """A tensor that a server keeps under `name`, as it is when a request runs.
+
+    `dtype` and `shape` tell what it was when last seen. They serve `infer` and `grad` here, and are never sent.
+    """
+
+    name: str
+    dtype: str | None = field(compare=False)
+    shape: Shape | None = field(compare=False)
+
+    def __init__(
+        self, name: str, dtype: DTypeLike | None = None, shape: Iterable[SupportsIndex | None] | None = None
+    ) -> None:
+        if (dtype is None) != (shape is None):
+            raise InvalidArgument("give a stored tensor both its dtype and its shape, or neither")
+        spec = None if dtype is None or shape is None else Spec(dtype, shape)
+        vars(self).update(name=check_stored_name(name), dtype=spec and spec.dtype, shape=spec and spec.shape)
+
+    @property
+    def spec(self) -> Spec | None:
+        return None if self.dtype is None or self.shape is None else Spec(self.dtype, self.shape)
+
+    def __repr__(self) -> str:
+        return f"Stored({self.name!r}, {self.dtype!r}, {self.shape})" if self.dtype else f"Stored({self.name!r})"
+
+
+@dataclass(frozen=True, repr=False)
+class Output(Tensor):
+    """`op[index]`: one output of an op that has several."""
+
+    op: "Op"
+    index: int
+
+    def __repr__(self) -> str:
+        return f"{self.op!r}[{self.index}]"
+
+
+def key_of(tensor: object) -> Key:
+    """What makes two mentions one value: the name of a placeholder or a stored tensor, or else its identity."""
+    if not isinstance(tensor, Tensor):
+        return id(tensor), 0
+    if isinstance(tensor, Output):
+        return id(tensor.op), tensor.index
+    if isinstance(tensor, Stored):
+        return tensor.name, -1
+    return (tensor.name if isinstance(tensor, Placeholder) else id(tensor)), 0
+
+
+def read_data(value: Any) -> Array | Untyped:
+    """Data as a user gave it. An array is not copied, so it may have any strides and byte order."""
+    if isinstance(value, Untyped) or (type(value) is np.ndarray and value.dtype.kind in "biuf" and value.itemsize <= 8):
+        return value
+    if isinstance(value, Tensor):
+        raise InvalidArgument(f"expected data, got {show(value)}, which has none until it is run")
+    if isinstance(value, list | tuple | range | int | float) and not isinstance(value, np.generic):
+        return untyped.from_python(value)
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:  # torch raises all three, with good advice
+        raise DtypeMismatch(f"NumPy cannot read this {type(value).__name__}: {error}") from None
+    if array.dtype.kind in "OUS" and not array.ndim:
+        raise DtypeMismatch(f"expected an array, a list or a number, got {show(value)}")
+    dtypes.name_of(array.dtype)
+    if np.ma.is_masked(value):
+        raise DtypeMismatch("some of its elements are masked, and a tensor has no mask: fill them first")
+    return array

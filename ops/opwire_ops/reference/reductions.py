@@ -1,0 +1,101 @@
+"""The ways in which rows that meet are combined, and how NumPy does each: the reference for the kernels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.reference.addresses import Addresses
+
+
+class Fold(IntEnum):
+    ADD = 0
+    SUBTRACT = 1
+    MULTIPLY = 2
+    DIVIDE = 3
+    MAX = 4
+    MIN = 5
+
+
+class Norm(IntEnum):
+    """What a total is divided by."""
+
+    NONE = 0
+    COUNT = 1
+    ROOT_OF_COUNT = 2
+
+
+_BLOCK = 1 << 15  # wide totals that a merge holds at one time, so that it needs no scratch to speak of
+_UFUNCS: tuple[np.ufunc, ...] = (np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum)
+
+
+@dataclass(frozen=True)
+class Reduction:
+    fold: Fold
+    norm: Norm = Norm.NONE
+
+    @property
+    def selects(self) -> bool:
+        return self.fold in (Fold.MAX, Fold.MIN)
+
+    def dtype(self, dtype: str) -> str:
+        """The result's dtype for data of `dtype`."""
+        return dtypes.real(dtype) if self.norm else dtype
+
+    def identity(self, dtype: str) -> float:
+        if self.selects:
+            return dtypes.full_range(dtype)[self.fold is Fold.MIN]
+        return int(self.fold in (Fold.MULTIPLY, Fold.DIVIDE))
+
+    def normalise(self, totals: Array, counts: Array | int) -> Array:
+        if not self.norm:
+            return totals
+        counts = np.maximum(counts, 1)
+        return np.asarray(totals / (counts if self.norm is Norm.COUNT else np.sqrt(counts)))
+
+
+SUM, PROD, MAX, MIN = map(Reduction, (Fold.ADD, Fold.MULTIPLY, Fold.MAX, Fold.MIN))
+MEAN, SQRT_N = Reduction(Fold.ADD, Norm.COUNT), Reduction(Fold.ADD, Norm.ROOT_OF_COUNT)
+
+
+def combine(
+    reduction: Reduction, at: Addresses, updates: Array, *, start: Array | None = None, empty: float = 0
+) -> Array:
+    """The table in which each row combines, in order, the updates addressed to it.
+
+    A row begins as its row of `start`. Without one, a row that gets no update is `empty`.
+    """
+    dtype = reduction.dtype(dtypes.name_of(updates.dtype))
+    result = np.full(at.table_shape, empty, dtypes.NUMPY[dtype]) if start is None else start.copy()
+    if not updates.size:
+        at.check()
+        return result
+    table, rows, wide = result.reshape(at.height, at.width), at.rows(), dtypes.accumulator(dtype)
+    kept = rows >= 0
+    touched, groups, counts = np.unique(rows[kept], return_inverse=True, return_counts=True)
+    totals = table[touched].astype(wide)
+    if start is None:
+        totals[...] = reduction.identity(dtype)
+    _UFUNCS[reduction.fold].at(totals, groups, updates.reshape(at.count, at.width)[kept].astype(wide))
+    table[touched] = dtypes.convert(reduction.normalise(totals, counts[:, None]), dtype)
+    return result
+
+
+def combine_scratch(at: Addresses) -> int:
+    return at.scratch(per_position=72, per_element=28)
+
+
+def merge(reduction: Reduction, inputs: Sequence[Array], count: int) -> Array:
+    """Arrays of one shape, combined element by element and normalised as if there were `count`."""
+    dtype = reduction.dtype(dtypes.name_of(inputs[0].dtype))
+    result = np.empty(inputs[0].shape, dtypes.NUMPY[dtype])
+    for start in range(0, result.size, _BLOCK):
+        first, *rest = (array.ravel()[start : start + _BLOCK] for array in inputs)
+        totals = first.astype(dtypes.accumulator(dtype))
+        for block in rest:
+            _UFUNCS[reduction.fold](totals, block, out=totals, dtype=totals.dtype)
+        result.ravel()[start : start + _BLOCK] = dtypes.convert(reduction.normalise(totals, count), dtype)
+    return result

@@ -1,0 +1,1 @@
+"""Running graphs: planning, fusion, execution, compiling kernels ahead, and `opwire.run`."""

@@ -1,0 +1,41 @@
+"""Running ops in this process."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.memory import Budget, Lease, default_limit
+from opwire_ops.core.spec import Known
+from opwire_ops.graph.feeds import Feeds
+from opwire_ops.runtime.execution import execute
+from opwire_ops.runtime.planning import Backend, Plan
+from opwire_ops.runtime.results import Wanted, deliver, destinations, graph_of
+
+
+def run(ops: Wanted, *, feeds: Feeds | None = None, out: Any = None, backend: Backend = "auto") -> Any:
+    """Compute an op here: an array, or a tuple of them if it has several outputs. A list of ops gives a list.
+
+    `feeds` maps placeholders' names to data. `out` is an array, or one for each output, to write to and return.
+    """
+    plan = Plan(graph_of(ops), feeds, backend)
+    targets = destinations(out, len(plan.graph.outputs))
+    outputs = execute(plan, Lease(Budget(default_limit())))
+    specs = [*plan.inference.outputs, *(spec for step in plan.steps for spec in step.specs)]
+    return deliver(ops, _unshared(outputs, (spec.values for spec in specs if isinstance(spec, Known))), targets)
+
+
+def _unshared(outputs: list[Array], inputs: Iterable[Array]) -> list[Array]:
+    """The outputs, with a copy of each that is a view of an input or of an earlier output."""
+    taken = set(map(_owner, inputs))
+    results = []
+    for output in outputs:
+        owner = _owner(output)
+        results.append(output.copy() if owner in taken or not output.flags.writeable else output)
+        taken.add(owner)
+    return results
+
+
+def _owner(array: Any) -> int:
+    while getattr(array, "base", None) is not None:
+        array = array.base
+    return id(array)

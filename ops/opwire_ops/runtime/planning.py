@@ -1,0 +1,184 @@
+"""What a run will do: the nodes that it needs, the pairs that it fuses, and when each value can go."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from importlib.util import find_spec
+from typing import Literal, TypeAlias, get_args
+
+from opwire_ops.catalog.gather import RowGather
+from opwire_ops.catalog.scatter import TableScatter
+from opwire_ops.catalog.segment import SegmentReduction
+from opwire_ops.core.errors import InvalidArgument, missing_extra, show
+from opwire_ops.core.spec import Spec, bytes_of
+from opwire_ops.graph.feeds import Feeds, check_feed, require_feeds, stored_feeds
+from opwire_ops.graph.graph import Graph, output_keys
+from opwire_ops.graph.inference import Inference
+from opwire_ops.graph.op import Op, Operand
+from opwire_ops.graph.tensors import Key, Stored, key_of
+
+Backend: TypeAlias = Literal["auto", "numpy", "numba"]
+
+# The work of one element.
+_SLOWEST_ON_NUMPY = 32
+_SENDING = 16
+
+_ROW_NUMBER_BYTES = 8
+
+
+@dataclass
+class Step:
+    node: Op
+    specs: list[Spec]
+    reads: list[Key | None]  # for each operand, the computed or late value that it needs; None if `specs` has it all
+    on_numba: bool
+    settled: bool  # no value that it reads can change what inference has found
+    fused: bool = False  # a gather that only locates its rows, for the step that pools them
+    patches: bool = False  # a scatter into its own first input, of which it changes only the rows that it touches
+    frees: list[Key] = field(default_factory=list)
+
+
+class Plan:
+    """It can be run any number of times.
+
+    `late` has the specs of the leaves whose data comes with each run, which include the stored tensors.
+    `into` has a name, or None, to store each output under. `stored` names the tensor that each stored leaf reads.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        feeds: Feeds | None = None,
+        backend: str = "auto",
+        late: Mapping[Key, Spec] | None = None,
+        into: Sequence[str | None] | None = None,
+        stored: Mapping[Key, str] | None = None,
+    ) -> None:
+        self.graph, self._late = graph, late or {}
+        for leaf in graph.stored.values():
+            self._stored_spec(key_of(leaf), leaf)
+        for placeholder, feed in stored_feeds(graph, feeds).items():
+            check_feed(placeholder, self._stored_spec(key_of(placeholder), feed))
+        self.into = into or [None] * len(graph.outputs)
+        self.inference = Inference(graph, feeds, late)
+        require_feeds(graph, self.inference.placeholders)
+        self.steps = self._needed_steps(uses_numba(backend))
+        self.in_place: set[tuple[Key, str | None]] = set()  # the outputs that patch, each with its stored tensor
+        if into and stored:
+            self._mark_patches(stored)
+        if len(self.steps) > 1:
+            self._fuse()
+        self._schedule_frees()
+
+    @cached_property
+    def backend(self) -> str:
+        """What runs: `numpy`, `numba` or `mixed`."""
+        on_numba = {step.on_numba for step in self.steps}
+        return "mixed" if len(on_numba) > 1 else "numba" if True in on_numba else "numpy"
+
+    @cached_property
+    def work(self) -> float:
+        """A rough cost of running it and sending its outputs, in the units of `deadline.py`."""
+        total = 0.0
+        for step in self.steps:
+            # Of a table, only the rows that are picked or patched are touched.
+            read = step.specs[1:] if step.patches or isinstance(step.node, RowGather) else step.specs
+            written = [] if step.patches else self.inference.results[step.node]
+            total += _elements([*read, *written]) * (1 if step.on_numba else _SLOWEST_ON_NUMPY)
+        sent = [spec for spec, name in zip(self.inference.outputs, self.into, strict=True) if name is None]
+        return total + _SENDING * _elements(sent)
+
+    def _stored_spec(self, key: Key, tensor: Stored) -> Spec:
+        if key not in self._late:
+            raise InvalidArgument(
+                f"Stored({tensor.name!r}) is on a server: run this with a Client, or the command with --url"
+            )
+        return self._late[key]
+
+    def _needed_steps(self, numba: bool) -> list[Step]:
+        """Back from the outputs. A node is left out if others need only a shape that inference has found."""
+        needed = {key_of(output)[0] for output in self.graph.outputs}
+        steps = []
+        for node in reversed(self.graph.nodes):
+            if id(node) in needed:
+                specs = self.inference.operands[node]
+                reads, settled = [], True
+                for operand, spec in zip(node._operands, specs, strict=True):
+                    reads.append(key := self._value_read(operand, spec))
+                    if key:
+                        needed.add(key[0])
+                        settled = settled and not operand.role.sets_shape and None not in spec.shape
+                steps.append(Step(node, specs, reads, numba and "numba" in node.schema["backends"], settled))
+        return steps[::-1]
+
+    def _value_read(self, operand: Operand, spec: Spec) -> Key | None:
+        if operand.role.spec_only and None not in spec.shape:
+            return None
+        return operand.key if operand.key in self._late or operand.key not in self.graph.leaves else None
+
+    def _mark_patches(self, stored: Mapping[Key, str]) -> None:
+        written = set(zip(map(key_of, self.graph.outputs), self.into, strict=True))
+        for step in self.steps:
+            node = step.node
+            name = stored.get(key_of(node.data)) if isinstance(node, TableScatter) else None
+            if name and (write := (key_of(node), name)) in written:
+                step.patches = True
+                self.in_place.add(write)
+
+    def _fuse(self) -> None:
+        gathers = {key_of(s.node): s for s in self.steps if s.on_numba and isinstance(s.node, RowGather)}
+        if not gathers:
+            return
+        uses = Counter([key for step in self.steps for key in step.reads])
+        uses.update(map(key_of, self.graph.outputs))
+        patched = {key_of(step.node) for step in self.steps if step.patches}
+        for step in self.steps:
+            if isinstance(step.node, SegmentReduction) and (rows := step.reads[0]) in gathers:
+                gather = gathers[rows]
+                possible = uses[rows] == 1 and gather.reads[0] not in patched
+                gather.fused = possible and _pays_to_fuse(gather, *step.specs[:2])
+
+    def _schedule_frees(self) -> None:
+        last_use: dict[Key, Step] = {}
+        tables: dict[Key | None, Key | None] = {}  # the table that each fused gather's result points into
+        for step in self.steps:
+            held = [*output_keys(step.node), *step.reads, *map(tables.get, step.reads)]
+            last_use.update((key, step) for key in held if key)
+            if step.fused:
+                tables[key_of(step.node)] = step.reads[0]
+        kept = {*map(key_of, self.graph.outputs), *self._late}
+        for key, step in last_use.items():
+            if key not in kept:
+                step.frees.append(key)
+
+
+def _elements(specs: list[Spec]) -> float:
+    """An empty axis counts as one, since the other axes may still be walked."""
+    return sum([math.inf if None in spec.shape else math.prod(filter(None, spec.shape)) for spec in specs])
+
+
+def _pays_to_fuse(gather: Step, rows: Spec, segment_ids: Spec) -> bool:
+    """Whether each gathered row has one segment id, and is larger than the row number that would stand for it."""
+    assert isinstance(gather.node, RowGather)
+    row = Spec(rows.dtype, rows.shape[len(segment_ids.shape) :])
+    size = bytes_of(row)
+    return gather.node._row_rank(*gather.specs) == len(row.shape) and (size is None or size > _ROW_NUMBER_BYTES)
+
+
+def check_backend(backend: object) -> str:
+    if not isinstance(backend, str) or backend not in get_args(Backend):
+        raise InvalidArgument(f"backend is {show(backend)}, expected auto, numpy or numba")
+    return backend
+
+
+def uses_numba(backend: str) -> bool:
+    if check_backend(backend) == "numba" and not _has_numba():
+        raise missing_extra("the numba backend", "server")
+    return backend != "numpy" and _has_numba()
+
+
+@cache
+def _has_numba() -> bool:
+    return find_spec("numba") is not None
