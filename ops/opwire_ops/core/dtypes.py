@@ -35,6 +35,11 @@ _ND4J = {
     "BYTE": "int8",
     "UBYTE": "uint8",
 }
+# These types name no one dtype, but NumPy 2.2 picks one for each.
+_ABSTRACT = (
+    *(np.generic, np.number, np.flexible, np.character),
+    *(np.integer, np.signedinteger, np.unsignedinteger, np.inexact, np.floating, np.complexfloating),
+)
 
 
 def name_of(dtype: np.dtype[Any]) -> str:
@@ -48,11 +53,11 @@ def parse(dtype: object) -> str:
     """The name of a dtype that a user gave as text, as a NumPy dtype or as a scalar type."""
     if type(dtype) is str and dtype in NUMPY:
         return dtype
-    if isinstance(dtype, np.dtype | type):
-        with suppress(TypeError):  # an abstract type, such as np.floating
+    if isinstance(dtype, type) and dtype not in _ABSTRACT:
+        with suppress(TypeError, ValueError):  # a class that NumPy cannot read as a dtype
             dtype = np.dtype(dtype)
-        if isinstance(dtype, np.dtype):
-            return name_of(dtype)
+    if isinstance(dtype, np.dtype):
+        return name_of(dtype)
     if not isinstance(dtype, str):
         raise InvalidArgument(f"expected the name of a dtype, such as 'float32', got {show(dtype)}")
     if dtype.lower() in NUMPY:
