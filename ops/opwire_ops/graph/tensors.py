@@ -1,5 +1,6 @@
 """What can stand as an op's input: data, or a `Tensor` that has none until its graph runs."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, SupportsIndex, TypeAlias
@@ -95,7 +96,7 @@ class Placeholder(Tensor):
 class Stored(Tensor):
     """A tensor that a server keeps under `name`, as it is when a request runs.
 
-    `dtype` and `shape` tell what it was when last seen. They serve `infer` and `grad` here, and are never sent.
+    `dtype` and `shape` tell what it was when last seen. They serve `infer` and `grad` here.
     """
 
     name: str
@@ -149,7 +150,7 @@ def read_data(value: Any) -> Array | Untyped:
     if isinstance(value, list | tuple | range | int | float) and not isinstance(value, np.generic):
         return untyped.from_python(value)
     try:
-        array = np.asarray(value)
+        array = _as_array(value)
     except (TypeError, ValueError, RuntimeError) as error:  # torch raises all three, with good advice
         raise DtypeMismatch(f"NumPy cannot read this {type(value).__name__}: {error}") from None
     if array.dtype.kind in "OUS" and not array.ndim:
@@ -158,3 +159,14 @@ def read_data(value: Any) -> Array | Untyped:
     if np.ma.is_masked(value):
         raise DtypeMismatch("some of its elements are masked, and a tensor has no mask: fill them first")
     return array
+
+
+def _as_array(value: Any) -> Array:
+    """`np.asarray`, which by itself refuses a torch tensor that requires grad or holds bfloat16."""
+    torch = sys.modules.get("torch")  # a program that has a torch tensor has imported torch
+    if torch is None or not isinstance(value, torch.Tensor):
+        return np.asarray(value)
+    tensor = value.detach()
+    if tensor.dtype == torch.bfloat16:
+        return np.asarray(tensor.view(torch.int16)).view(dtypes.NUMPY["bfloat16"])
+    return np.asarray(tensor)
