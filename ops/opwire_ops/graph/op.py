@@ -12,6 +12,7 @@ from opwire_ops.core.hashing import op_hash, signed
 from opwire_ops.core.names import check_name
 from opwire_ops.core.spec import Spec
 from opwire_ops.graph import registry
+from opwire_ops.graph.copying import upstream_of
 from opwire_ops.graph.describe import render, schema_of, signature_of
 from opwire_ops.graph.fields import ARGUMENT_KINDS, REQUIRED, Argument, Field, Input
 from opwire_ops.graph.tensors import Key, Output, Tensor, TensorLike, key_of
@@ -145,10 +146,14 @@ class Op(Tensor):
                 operands.append(Operand(name, role, value, key_of(value)))
         state.update(_name=None, _stem=STEM.get() or self.op_name, _operands=tuple(operands))
 
+    def __getstate__(self) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in self._fields}
+        return {"_upstream": upstream_of(self), "_name": self._name, "_stem": self._stem, **fields}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Operands are keyed by identity, which a deep copy or a pickle does not keep."""
+        """Build the operands again, since their keys are identities, which a copy does not keep."""
         self._assign({name: state[name] for name in self._fields})
-        vars(self).update(_name=state["_name"])
+        vars(self).update(_name=state["_name"], _stem=state["_stem"])
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"an op is immutable: use op.replace({name}=...)")
