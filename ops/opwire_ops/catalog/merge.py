@@ -10,6 +10,7 @@ import numpy as np
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import share
 from opwire_ops.core import dtypes
+from opwire_ops.core.deadline import give_way
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument, OpwireError, show
 from opwire_ops.core.spec import Shape, Spec, agree
@@ -114,6 +115,7 @@ class MergeMaxIndex(Variadic, name="mergemaxindex", init=False):
         greatest = merge(MAX, inputs, len(inputs))
         first = np.zeros(greatest.shape, _INDEX_DTYPES[self.dtype])
         for position, array in reversed(list(enumerate(inputs))):
+            give_way()
             first[(array == greatest) | (array != array)] = position
         return [first]
 
@@ -189,7 +191,7 @@ class MergeMaxBp(_MergeBp, name="mergemax_bp", init=False):
         return self._spread_by(spread, *operands)
 
     def _scratch(self, size: int, *operands: Array) -> int:
-        return spread_scratch(self._locate(size)) + sum(array.nbytes for array in operands)
+        return spread_scratch(MAX, self._locate(size)) + sum(array.nbytes for array in operands)
 
     def _kernel(self, *operands: Array) -> list[Array]:
         from opwire_ops.kernels.spread import spread

@@ -5,18 +5,13 @@ import numpy as np
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import rank_of
 from opwire_ops.catalog.gather import scatter_back
-from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument
 from opwire_ops.core.spec import Spec, count_in, require_rank
 from opwire_ops.graph.fields import BArg, Data, Number, Scalar
 from opwire_ops.graph.op import Example, Gradients, Op
 from opwire_ops.graph.tensors import Tensor
-
-
-def _sortable(x: Array) -> Array:
-    """NumPy sorts NaN last only in its own float dtypes."""
-    return x.astype(np.float32) if dtypes.name_of(x.dtype) == "bfloat16" else x
+from opwire_ops.reference.ranking import distinct_values, distinct_values_scratch, top_columns, top_columns_scratch
 
 
 class TopK(Op, name="top_k", onnx=["TopK"], tensorflow=["TopKV2"]):
@@ -45,18 +40,15 @@ class TopK(Op, name="top_k", onnx=["TopK"], tensorflow=["TopKV2"]):
         shape = (*x.shape[:-1], count)
         if 0 in shape:
             return [np.empty(shape, x.dtype), np.empty(shape, np.int64)]
-        values = _sortable(x).reshape(-1, x.shape[-1])
-        keys = -values if values.dtype.kind == "f" else ~values  # ascending keys, with no overflow
-        # Only the values that reach each row's kth need sorting. Unlike `<=`, "not >" keeps a row whose kth is NaN.
-        kth = np.partition(keys, count - 1)[:, [count - 1]]
-        rows, columns = np.nonzero(~(keys > kth))
-        ranked = columns[np.lexsort((keys[rows, columns], rows))]
-        starts = np.searchsorted(rows, np.arange(len(keys)))
-        indices = ranked[starts[:, None] + np.arange(count)].reshape(shape)
+        indices = top_columns(x.reshape(-1, x.shape[-1]), count).reshape(shape)
         return [np.take_along_axis(x, indices, -1), indices]
 
     def _scratch(self, size: int, x: Array, k: Array) -> int:
-        return 56 * x.size if size else 0
+        if not size:
+            return 0
+        rows = x.size // x.shape[-1]
+        row_numbers = 8 * rows  # which `take_along_axis` makes
+        return top_columns_scratch((rows, x.shape[-1]), k.item(), x.itemsize) + row_numbers
 
     def _vjp(self, seed: Tensor, _: Tensor) -> Gradients:
         rank = rank_of(self.x)
@@ -78,9 +70,8 @@ class Unique(Op, name="unique", tensorflow=["Unique"]):
         return [Spec(x.dtype, [None]), Spec("int64", x.shape)]
 
     def _compute(self, x: Array) -> list[Array]:
-        _, first, inverse = np.unique(_sortable(x).ravel(), return_index=True, return_inverse=True)
-        positions = first.argsort().argsort()  # of the sorted values, in order of first appearance
-        return [x.ravel()[np.sort(first)], positions[inverse].reshape(x.shape)]
+        values, positions = distinct_values(x.ravel())
+        return [values, positions.reshape(x.shape)]
 
     def _scratch(self, size: int, x: Array) -> int:
-        return 56 * x.size
+        return distinct_values_scratch(x.size)

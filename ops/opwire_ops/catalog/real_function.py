@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from opwire_ops.core import dtypes
+from opwire_ops.core.deadline import give_way
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.spec import Spec, broadcast
 from opwire_ops.graph.op import Op
@@ -35,6 +36,8 @@ class RealFunction(Op):
             casting="unsafe",
             buffersize=_BLOCK,
         ) as blocks:
-            for *inputs, result in blocks:
+            for number, (*inputs, result) in enumerate(blocks):
+                if number:
+                    give_way()
                 result[...] = dtypes.convert(self._function(*inputs), dtype)
         return [out]

@@ -41,7 +41,7 @@ class _SegmentBp(Op):
         return self._spread_by(spread, data, ids, grad)
 
     def _scratch(self, size: int, data: Array | Spec, ids: Array, grad: Array, *_: Array) -> int:
-        return spread_scratch(self._locate(ids, grad))
+        return spread_scratch(self._reduction, self._locate(ids, grad))
 
     def _kernel(self, data: Array | Spec, ids: Array, grad: Array, *_: Array) -> list[Array]:
         from opwire_ops.kernels.spread import spread

@@ -8,6 +8,7 @@ import numpy as np
 
 from opwire_ops.core.dtypes import Array
 from opwire_ops.reference.addresses import Addresses
+from opwire_ops.reference.blocks import blocks
 
 _AT_ONCE = 2**14  # pieces of a gather; the indices of each take some 50 bytes, and a piece may be one
 
@@ -56,9 +57,9 @@ class Patched:
         unit = min(at.width, width)
         parts, taken, pieces = at.width // unit, at.rows(), gathered.reshape(-1, unit)
         values = self.values.reshape(len(self.rows), -1, unit)
-        for first in range(0, len(pieces), _AT_ONCE):
-            block = pieces[first : first + _AT_ONCE]
-            position, part = np.divmod(np.arange(first, first + len(block)), parts)
+        for span in blocks(len(pieces), size=_AT_ONCE):
+            block = pieces[span]
+            position, part = np.divmod(np.arange(span.start, span.stop), parts)
             rows, within_row = np.divmod(taken[position] * parts + part, width // unit)
             places = np.searchsorted(self.rows, rows).clip(max=len(self.rows) - 1)
             changed = self.rows[places] == rows

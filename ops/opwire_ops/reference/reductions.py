@@ -9,6 +9,7 @@ import numpy as np
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.reference.addresses import Addresses
+from opwire_ops.reference.blocks import blocks, largest_block
 
 
 class Fold(IntEnum):
@@ -28,7 +29,6 @@ class Norm(IntEnum):
     ROOT_OF_COUNT = 2
 
 
-_BLOCK = 1 << 15  # wide totals that a merge holds at one time, so that it needs no scratch to speak of
 _UFUNCS: tuple[np.ufunc, ...] = (np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum)
 
 
@@ -74,28 +74,32 @@ def combine(
         at.check()
         return result
     table, rows, wide = result.reshape(at.height, at.width), at.rows(), dtypes.accumulator(dtype)
-    kept = rows >= 0
+    kept, source = np.flatnonzero(rows >= 0), updates.reshape(at.count, at.width)
     touched, groups, counts = np.unique(rows[kept], return_inverse=True, return_counts=True)
-    totals = table[touched].astype(wide)
-    if start is None:
-        totals[...] = reduction.identity(dtype)
-    _UFUNCS[reduction.fold].at(totals, groups, updates.reshape(at.count, at.width)[kept].astype(wide))
-    table[touched] = dtypes.convert(reduction.normalise(totals, counts[:, None]), dtype)
+    totals = np.empty((len(touched), at.width), wide)
+    for block in blocks(*totals.shape):
+        totals[block] = reduction.identity(dtype) if start is None else table[touched[block]]
+    for block in blocks(len(kept), at.width):
+        _UFUNCS[reduction.fold].at(totals, groups[block], source[kept[block]].astype(wide))
+    for block in blocks(*totals.shape):
+        table[touched[block]] = dtypes.convert(reduction.normalise(totals[block], counts[block, None]), dtype)
     return result
 
 
 def combine_scratch(at: Addresses) -> int:
-    return at.scratch(per_position=72, per_element=28)
+    """The bytes that `combine` works in: the sort of the positions, the touched rows' totals, and one block."""
+    totals = 8 * min(at.count, at.height) * at.width
+    return at.scratch(per_position=80) + totals + 24 * largest_block(at.count, at.width)
 
 
 def merge(reduction: Reduction, inputs: Sequence[Array], count: int) -> Array:
     """Arrays of one shape, combined element by element and normalised as if there were `count`."""
     dtype = reduction.dtype(dtypes.name_of(inputs[0].dtype))
     result = np.empty(inputs[0].shape, dtypes.NUMPY[dtype])
-    for start in range(0, result.size, _BLOCK):
-        first, *rest = (array.ravel()[start : start + _BLOCK] for array in inputs)
+    for block in blocks(result.size):
+        first, *rest = (array.ravel()[block] for array in inputs)
         totals = first.astype(dtypes.accumulator(dtype))
-        for block in rest:
-            _UFUNCS[reduction.fold](totals, block, out=totals, dtype=totals.dtype)
-        result.ravel()[start : start + _BLOCK] = dtypes.convert(reduction.normalise(totals, count), dtype)
+        for values in rest:
+            _UFUNCS[reduction.fold](totals, values, out=totals, dtype=totals.dtype)
+        result.ravel()[block] = dtypes.convert(reduction.normalise(totals, count), dtype)
     return result

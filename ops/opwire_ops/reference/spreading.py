@@ -3,9 +3,11 @@
 import numpy as np
 
 from opwire_ops.core import dtypes
+from opwire_ops.core.deadline import give_way
 from opwire_ops.core.dtypes import Array
 from opwire_ops.reference.addresses import Addresses
-from opwire_ops.reference.reductions import Reduction, combine
+from opwire_ops.reference.blocks import blocks, largest_block
+from opwire_ops.reference.reductions import Fold, Reduction, combine, combine_scratch
 
 
 def spread_dtype(reduction: Reduction, dtype: str) -> str:
@@ -21,26 +23,45 @@ def spread(reduction: Reduction, at: Addresses, grad: Array, data: Array | None)
         at.check()
         return result
     all_rows, wide = at.rows(), dtypes.accumulator(dtype)
-    kept = all_rows >= 0
+    kept = np.flatnonzero(all_rows >= 0)
     rows = all_rows[kept]
-    shares = grad.reshape(at.height, at.width)[rows].astype(wide)
     if data is None:
-        shares = reduction.normalise(shares, np.bincount(rows)[rows, None])
+        counts = np.bincount(rows)
     elif reduction.selects:
-        values = data.reshape(at.count, at.width)[kept]
-        wins = (values == combine(reduction, at, data).reshape(at.height, at.width)[rows]) | (values != values)
-        ties = np.zeros((at.height, at.width))
-        np.add.at(ties, rows, wins)
-        shares = np.where(wins, shares / ties[rows], 0)
+        wins, ties = _winners(reduction, at, data.reshape(at.count, at.width), kept, rows)
     else:
-        shares *= _products_of_others(data.reshape(at.count, at.width)[kept].astype(wide), rows)
-    result.reshape(at.count, at.width)[kept] = dtypes.convert(shares, dtype)
+        others = _products_of_others(data.reshape(at.count, at.width)[kept].astype(wide), rows)
+    for block in blocks(len(kept), at.width):
+        shares = grad.reshape(at.height, at.width)[rows[block]].astype(wide)
+        if data is None:
+            shares = reduction.normalise(shares, counts[rows[block], None])
+        elif reduction.selects:
+            shares = np.where(wins[block], shares / ties[rows[block]], 0)
+        else:
+            shares *= others[block]
+        result.reshape(at.count, at.width)[kept[block]] = dtypes.convert(shares, dtype)
     return result
 
 
-def spread_scratch(at: Addresses) -> int:
-    for_the_segments = at.height * (24 + 16 * at.width) if at.count and at.width else 0
-    return at.scratch(per_position=64, per_element=48) + for_the_segments
+def spread_scratch(reduction: Reduction, at: Addresses) -> int:
+    """The bytes that `spread` works in."""
+    if 0 in at.picked_shape:
+        return 0
+    common = at.scratch(per_position=32) + 24 * at.height + 32 * largest_block(at.count, at.width)
+    if reduction.selects:
+        return common + at.scratch(per_position=0, per_element=1) + 16 * at.height * at.width + combine_scratch(at)
+    return common + (at.scratch(per_position=32, per_element=40) if reduction.fold is Fold.MULTIPLY else 0)
+
+
+def _winners(reduction: Reduction, at: Addresses, data: Array, kept: Array, rows: Array) -> tuple[Array, Array]:
+    """Which elements of the `kept` rows of `data` attain their segment's extreme, and how many do in each segment."""
+    extremes = combine(reduction, at, data).reshape(at.height, at.width)
+    wins, ties = np.empty((len(kept), at.width), bool), np.zeros(extremes.shape)
+    for block in blocks(*wins.shape):
+        values = data[kept[block]]
+        wins[block] = (values == extremes[rows[block]]) | (values != values)
+        np.add.at(ties, rows[block], wins[block])
+    return wins, ties
 
 
 def _products_of_others(values: Array, rows: Array) -> Array:
@@ -49,6 +70,7 @@ def _products_of_others(values: Array, rows: Array) -> Array:
     starts = np.cumsum(sizes) - sizes
     others = np.ones_like(values)
     for size in np.unique(sizes[sizes > 1]):  # all the segments of one size at once
+        give_way()
         members = order[starts[sizes == size, None] + np.arange(size)]
         for side in (members, members[:, ::-1]):
             others[side[:, 1:]] *= np.cumprod(values[side[:, :-1]], axis=1)

@@ -38,6 +38,7 @@ def hungry_ops(dtype):
     yield from (ow.MergeMaxBp(*square, grad=square[0]), ow.MergeMaxBp(x, grad=x), ow.MergeMaxIndex(x, x))
     yield from (ow.ReduceSum(no_columns, 1), ow.ReduceMean(no_columns, 1), ow.SumTo(no_columns, [SIZE, 1]))
     yield from (ow.TopK(x, SIZE), ow.TopK(x[:, None], 1), ow.Unique(x), ow.Cast(ids / 2, dtype))
+    yield from (ow.TopK(x, 5), ow.TopK(x, SIZE // 20), ow.TopK(np.zeros_like(x), 5), ow.TopK(np.zeros_like(square), 5))
     yield from (ow.Matmul(column, column, transpose_y=1, transpose_z=flag) for flag in (0, 1))
     if dtype in dtypes.FLOATS:
         yield ow.Range(x[0], 1, 1 / SIZE)
