@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any, overload
 
 from opwire_ops import catalog as ops
+from opwire_ops.autodiff.assumptions import checked, infer_assuming_least
 from opwire_ops.catalog.calculus import SpecOf, differentiating, identity, wide
 from opwire_ops.core import dtypes
 from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, OpwireError, show, within
@@ -63,7 +64,7 @@ def gradients(y: TensorLike, wrt: Sequence[TensorLike], seed: TensorLike | None)
     graph = Graph([y, *wrt, *([seed] if isinstance(seed, Tensor) else [])])
     if any(leaf.dtype is None for leaf in graph.stored.values()):
         return list(map(identity, PendingGradients(wrt, y, ops.ZerosLike(y) + 1 if seed is None else seed)))
-    inference = Inference(graph, given={key_of(leaf): _lasting_spec(leaf) for leaf in graph.stored.values()})
+    inference = infer_assuming_least(graph)
     with within("grad"):
         _check(inference, y, wrt)
         pending: defaultdict[Key, list[Tensor]] = defaultdict(list)
@@ -83,14 +84,6 @@ def gradients(y: TensorLike, wrt: Sequence[TensorLike], seed: TensorLike | None)
     return [_as_op(_total(pending, x, spec_of)) for x in wrt]
 
 
-def _lasting_spec(stored: Stored) -> Spec:
-    """A stored tensor may have another size when the gradient runs. Only an index's last one can set a rank."""
-    assert stored.dtype is not None
-    assert stored.shape is not None
-    kept = stored.shape[-1:] if stored.dtype in dtypes.INTEGERS else ()
-    return Spec(stored.dtype, (None,) * (len(stored.shape) - len(kept)) + kept)
-
-
 def _check(inference: Inference, y: TensorLike, wrt: Sequence[TensorLike]) -> None:
     for position, x in enumerate(wrt):
         if type(x) in (int, float):  # Python shares one object among equal literals
@@ -102,8 +95,11 @@ def _check(inference: Inference, y: TensorLike, wrt: Sequence[TensorLike]) -> No
 
 
 def _start(inference: Inference, y: TensorLike, seed: TensorLike | None) -> Tensor:
+    """The gradient of `y` itself. Every other gradient flows from it, so it carries the checks of stored tensors."""
+    watched = Graph([y]).stored.values() if inference.graph.stored else ()
+    zeros = checked(ops.ZerosLike(y), watched, inference)
     if seed is None:
-        return ops.ZerosLike(y) + 1
+        return zeros + 1
     expected = inference.spec_of(y)
     if isinstance(seed, Tensor):
         given = inference.spec_of(seed)
@@ -114,7 +110,7 @@ def _start(inference: Inference, y: TensorLike, seed: TensorLike | None) -> Tens
     if given.dtype != expected.dtype:
         raise DtypeMismatch(f"y is {expected.dtype} but seed is {given.dtype}; they must agree")
     agree("seed", given.shape, expected.shape, "like y")
-    return ops.MergeAddOp(inputs=[ops.ZerosLike(y), seed])  # checks the dimensions that are not known yet
+    return ops.MergeAddOp(inputs=[zeros, seed])  # checks the dimensions that are not known yet
 
 
 def _downstream(inference: Inference, wrt: Sequence[TensorLike]) -> set[Key]:

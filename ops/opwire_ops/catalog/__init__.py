@@ -11,6 +11,7 @@ from opwire_ops.graph import registry
 
 if TYPE_CHECKING:
     from opwire_ops.catalog.arithmetic import *
+    from opwire_ops.catalog.checks import *
     from opwire_ops.catalog.creation import *
     from opwire_ops.catalog.gather import *
     from opwire_ops.catalog.layout import *

@@ -91,13 +91,16 @@ def text(shape: Sequence[Dim]) -> str:
     return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
 
 
+def could_agree(first: Shape, second: Shape) -> bool:
+    """Whether two shapes have one rank, and the same size on each axis where both are known."""
+    return len(first) == len(second) and all(a == b or None in (a, b) for a, b in zip(first, second, strict=True))
+
+
 def agree(name: str, shape: Shape, expected: Shape, reason: str) -> Shape:
     """All that two shapes, which must be equal, tell together."""
     if shape == expected:
         return shape
-    if len(shape) != len(expected) or any(
-        a != b and a is not None and b is not None for a, b in zip(shape, expected, strict=True)
-    ):
+    if not could_agree(shape, expected):
         raise ShapeMismatch(f"{name} has shape {text(shape)}, expected {text(expected)} {reason}")
     return tuple(b if a is None else a for a, b in zip(shape, expected, strict=True))
 

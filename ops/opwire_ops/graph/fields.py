@@ -124,6 +124,7 @@ SortedIndex: TypeAlias = Annotated[TensorLike, Input("index", dtypes.INTEGERS, s
 Dims: TypeAlias = Annotated[TensorLike, Input("shape", dtypes.INTEGERS, sets_shape=True)]
 Scalar: TypeAlias = Annotated[TensorLike, Input("scalar", dtypes.INTEGERS, sets_shape=True, inline=True)]
 Condition: TypeAlias = Annotated[TensorLike, Input("condition", ("bool",))]
+AnySpec: TypeAlias = Annotated[TensorLike, Input("data", dtypes.ALL, spec_only=True)]
 Order: TypeAlias = Annotated[TensorLike, Input("order", dtypes.NUMBERS)]
 
 # Arguments.
