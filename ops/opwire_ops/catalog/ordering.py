@@ -1,5 +1,7 @@
 """Ops that compare values with one another to choose among them."""
 
+import math
+
 import numpy as np
 
 from opwire_ops import catalog as ops
@@ -46,7 +48,7 @@ class TopK(Op, name="top_k", onnx=["TopK"], tensorflow=["TopKV2"]):
     def _scratch(self, size: int, x: Array, k: Array) -> int:
         if not size:
             return 0
-        rows = x.size // x.shape[-1]
+        rows: int = math.prod(x.shape[:-1])
         row_numbers = 8 * rows  # which `take_along_axis` makes
         return top_columns_scratch((rows, x.shape[-1]), k.item(), x.itemsize) + row_numbers
 
