@@ -1,4 +1,4 @@
-"""Expanding the gradients that `grad` had to put off, once the specs of their stored tensors are known."""
+"""Expanding the gradients that `grad` deferred, once the specs of their stored tensors are known."""
 
 from collections.abc import Iterable, Mapping
 
@@ -10,12 +10,13 @@ from opwire_ops.graph.tensors import Stored, Tensor, key_of
 
 
 def unresolved(graph: Graph) -> list[Stored]:
-    """The stored tensors whose specs `resolve` needs; none, if the graph can run as it is."""
+    """The stored tensors whose specs `resolve` needs. The list is empty if the graph can run as it is."""
     pending = graph.stored and any(isinstance(node, PendingGradients) for node in graph.nodes)
     return list(graph.stored.values()) if pending else []
 
 
 def resolve(graph: Graph, specs: Mapping[str, Spec]) -> Graph:
+    """The graph with its deferred gradients built, for stored tensors that have these specs by name."""
     typed = {key_of(leaf): Stored(name, specs[name].dtype, specs[name].shape) for name, leaf in graph.stored.items()}
     return substitute(graph, typed, _expand)
 

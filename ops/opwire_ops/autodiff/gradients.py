@@ -19,15 +19,15 @@ from opwire_ops.graph.inference import Inference
 from opwire_ops.graph.op import STEM, Op
 from opwire_ops.graph.tensors import Key, Placeholder, Stored, Tensor, TensorLike, key_of, read_data
 
-_A_STRANGER = (
+_NOT_IN_GRAPH_WARNING = (
     "is not in y's graph, so its gradient is zeros. Pass the very object that y was built from: "
     "a slice, a data frame's column and a named() op are new ones each time."
 )
-_AT_ONCE = 4  # parts of one gradient that are alive together; more of them go into a running float64 total
+_TERMS_PER_SUM = 4  # terms of a gradient that are in memory together; such sums join a running float64 total
 
 
 class PendingGradients(Op):
-    """Stands for gradients that depend on a stored tensor of unknown dtype and rank, until `deferred` expands it."""
+    """A stand-in for gradients over a stored tensor of unknown dtype and rank. `deferred.resolve` expands it."""
 
     op_name = "grad"
     _num_outputs = -1
@@ -42,9 +42,21 @@ def grad(y: TensorLike, wrt: list[Any] | tuple[Any, ...], seed: TensorLike | Non
 @overload
 def grad(y: TensorLike, wrt: TensorLike, seed: TensorLike | None = None) -> Op: ...
 def grad(y: TensorLike, wrt: Any, seed: TensorLike | None = None) -> Op | list[Op]:
-    """The gradient of `sum(y * seed)` with respect to each of `wrt`, as ops; zeros where `y` does not use one.
+    """Build the gradient of `sum(y * seed)` with respect to each of `wrt`.
 
-    `wrt` lists ops, placeholders, stored tensors or arrays. `seed` has the shape of `y`, and is ones by default.
+    Args:
+        y: The float tensor to differentiate.
+        wrt: A float op, placeholder, stored tensor or array that `y` was built from, or a list of them.
+        seed: A tensor with the dtype and shape of `y`. The default is ones.
+
+    Returns:
+        An op for `wrt`, or a list of ops if `wrt` is a list. The gradient of a tensor that `y` does not use is zeros,
+        with a warning if the tensor is an op or an array.
+
+    Raises:
+        DtypeMismatch: `y` or one of `wrt` is not a float, or `seed` has another dtype than `y`.
+        ShapeMismatch: `seed` has another shape than `y`, or the shapes within the graph do not fit together.
+        InvalidArgument: One of `wrt` is a plain number, or `y` depends on it through an op that has no gradient.
     """
     graph = Graph([y])
     used = {*graph.leaves, *(key for node in graph.nodes for key in output_keys(node))}
@@ -54,11 +66,12 @@ def grad(y: TensorLike, wrt: Any, seed: TensorLike | None = None) -> Op | list[O
     found = gradients(y, tensors, seed)
     for position, x in enumerate(tensors):
         if key_of(x) not in used and not isinstance(x, Placeholder | Stored):
-            warnings.warn(f"wrt[{position}] {_A_STRANGER}", stacklevel=2)
+            warnings.warn(f"wrt[{position}] {_NOT_IN_GRAPH_WARNING}", stacklevel=2)
     return found[0] if is_one else found
 
 
 def gradients(y: TensorLike, wrt: Sequence[TensorLike], seed: TensorLike | None) -> list[Op]:
+    """`grad` for a list of tensors, without its warning."""
     if not wrt:
         return []
     graph = Graph([y, *wrt, *([seed] if isinstance(seed, Tensor) else [])])
@@ -68,20 +81,20 @@ def gradients(y: TensorLike, wrt: Sequence[TensorLike], seed: TensorLike | None)
     with within("grad"):
         _check(inference, y, wrt)
         pending: defaultdict[Key, list[Tensor]] = defaultdict(list)
-        pending[key_of(y)].append(_start(inference, y, seed))
+        pending[key_of(y)].append(_seed_of(inference, y, seed))
 
-    active, spec_of = _downstream(inference, wrt), _specs_as_taken(inference)
+    active, spec_of = _dependents(inference, wrt), _specs_as_taken(inference)
     with differentiating(spec_of):
         for node in reversed(inference.graph.nodes):
             keys = output_keys(node)
             if any(key in pending and key in active for key in keys):
-                seeds = [_total(pending, output, spec_of) for output in node]
+                seeds = [_summed_gradient(pending, output, spec_of) for output in node]
                 try:
                     for key, gradient in _pull_back(node, seeds, active):
                         pending[key].append(gradient)
                 except OpwireError as error:
                     raise error._at(inference.graph.label(node)) from None
-    return [_as_op(_total(pending, x, spec_of)) for x in wrt]
+    return [_as_op(_summed_gradient(pending, x, spec_of)) for x in wrt]
 
 
 def _check(inference: Inference, y: TensorLike, wrt: Sequence[TensorLike]) -> None:
@@ -94,7 +107,7 @@ def _check(inference: Inference, y: TensorLike, wrt: Sequence[TensorLike]) -> No
             raise DtypeMismatch(f"{label} is {dtype}, but only floats have gradients")
 
 
-def _start(inference: Inference, y: TensorLike, seed: TensorLike | None) -> Tensor:
+def _seed_of(inference: Inference, y: TensorLike, seed: TensorLike | None) -> Tensor:
     """The gradient of `y` itself. Every other gradient flows from it, so it carries the checks of stored tensors."""
     watched = Graph([y]).stored.values() if inference.graph.stored else ()
     zeros = checked(ops.ZerosLike(y), watched, inference)
@@ -113,7 +126,7 @@ def _start(inference: Inference, y: TensorLike, seed: TensorLike | None) -> Tens
     return ops.MergeAddOp(inputs=[zeros, seed])  # checks the dimensions that are not known yet
 
 
-def _downstream(inference: Inference, wrt: Sequence[TensorLike]) -> set[Key]:
+def _dependents(inference: Inference, wrt: Sequence[TensorLike]) -> set[Key]:
     """The float values that vary with any of `wrt`."""
     active = set(map(key_of, wrt))
     for node in inference.graph.nodes:
@@ -124,7 +137,7 @@ def _downstream(inference: Inference, wrt: Sequence[TensorLike]) -> set[Key]:
 
 
 def _specs_as_taken(inference: Inference) -> SpecOf:
-    """`inference.spec_of`, but untyped data has the dtype that its op gave it, not the one that it is written in."""
+    """Like `inference.spec_of`, but untyped numbers have the dtype that their op gave them."""
     taken = {
         operand.key: spec
         for node, specs in inference.operands.items()
@@ -135,6 +148,7 @@ def _specs_as_taken(inference: Inference) -> SpecOf:
 
 
 def _pull_back(node: Op, seeds: list[Tensor], active: set[Key]) -> list[tuple[Key, Tensor]]:
+    """The gradient of each active input of `node`, given the gradients of its outputs."""
     wanted = [x for x in node._operands if x.key in active and x.role.carries_gradient]
     if not wanted:
         return []
@@ -159,8 +173,8 @@ def _pull_back(node: Op, seeds: list[Tensor], active: set[Key]) -> list[tuple[Ke
     return [(operand.key, by_label[operand.label]) for operand in wanted]
 
 
-def _total(pending: dict[Key, list[Tensor]], tensor: TensorLike, spec_of: SpecOf) -> Tensor:
-    """The sum of what has flowed back to `tensor`, built once however often it is asked for."""
+def _summed_gradient(pending: dict[Key, list[Tensor]], tensor: TensorLike, spec_of: SpecOf) -> Tensor:
+    """The sum of the terms that have flowed back to `tensor`. The sum replaces them, so it is built only once."""
     parts = pending.get(key_of(tensor))
     if not parts:
         return ops.ZerosLike(tensor)
@@ -170,7 +184,9 @@ def _total(pending: dict[Key, list[Tensor]], tensor: TensorLike, spec_of: SpecOf
 
 
 def _sum(parts: list[Tensor], dtype: str) -> Tensor:
-    sums = [ops.MergeAddOp(inputs=parts[first : first + _AT_ONCE]) for first in range(0, len(parts), _AT_ONCE)]
+    sums = [
+        ops.MergeAddOp(inputs=parts[first : first + _TERMS_PER_SUM]) for first in range(0, len(parts), _TERMS_PER_SUM)
+    ]
     return sums[0] if len(sums) == 1 else ops.Cast(reduce(ops.Add, map(wide, sums)), dtype)
 
 

@@ -13,7 +13,7 @@ from opwire_ops.graph.op import Example, Gradients, Op
 from opwire_ops.graph.tensors import Tensor
 
 
-def _summed_back(op: Op, **gradients: Tensor) -> Gradients:
+def _unbroadcast_each(op: Op, **gradients: Tensor) -> Gradients:
     return {name: unbroadcast(gradient, getattr(op, name), op) for name, gradient in gradients.items()}
 
 
@@ -22,6 +22,8 @@ def _example(result: list[list[float]]) -> list[Example]:
 
 
 class _Binary(Op):
+    """The base of the ops that apply a NumPy ufunc to `x` and `y`."""
+
     x: Number
     y: Number
 
@@ -44,7 +46,7 @@ class Add(_Binary, name="add", onnx=["Add"], tensorflow=["Add", "AddV2"]):
     examples = _example([[8, 7], [10, 9]])
 
     def _vjp(self, seed: Tensor) -> Gradients:
-        return _summed_back(self, x=seed, y=seed)
+        return _unbroadcast_each(self, x=seed, y=seed)
 
 
 class Subtract(_Binary, name="subtract", onnx=["Sub"], tensorflow=["Sub"]):
@@ -54,7 +56,7 @@ class Subtract(_Binary, name="subtract", onnx=["Sub"], tensorflow=["Sub"]):
     examples = _example([[4, -1], [6, 1]])
 
     def _vjp(self, seed: Tensor) -> Gradients:
-        return _summed_back(self, x=seed, y=-seed)
+        return _unbroadcast_each(self, x=seed, y=-seed)
 
 
 class Multiply(_Binary, name="multiply", onnx=["Mul"], tensorflow=["Mul"]):
@@ -64,7 +66,7 @@ class Multiply(_Binary, name="multiply", onnx=["Mul"], tensorflow=["Mul"]):
     examples = _example([[12, 12], [16, 20]])
 
     def _vjp(self, seed: Tensor) -> Gradients:
-        return _summed_back(self, x=seed * self.y, y=seed * self.x)
+        return _unbroadcast_each(self, x=seed * self.y, y=seed * self.x)
 
 
 class Divide(_Binary, name="divide", onnx=["Div"], tensorflow=["RealDiv"]):
@@ -77,7 +79,7 @@ class Divide(_Binary, name="divide", onnx=["Div"], tensorflow=["RealDiv"]):
         return dtypes.real(dtype)
 
     def _vjp(self, seed: Tensor) -> Gradients:
-        return _summed_back(self, x=seed / self.y, y=-seed * (self / self.y))
+        return _unbroadcast_each(self, x=seed / self.y, y=-seed * (self / self.y))
 
 
 class Floordiv(_Binary, name="floordiv", tensorflow=["FloorDiv"]):
@@ -88,9 +90,11 @@ class Floordiv(_Binary, name="floordiv", tensorflow=["FloorDiv"]):
 
 
 class _Extreme(_Binary):
+    """The base of `Maximum` and `Minimum`. In a tie, `x` and `y` each get half of the gradient."""
+
     def _vjp(self, seed: Tensor) -> Gradients:
         x_wins, y_wins, half = attains(self.x, self), attains(self.y, self), seed / 2
-        return _summed_back(
+        return _unbroadcast_each(
             self,
             x=Select(x_wins, Select(y_wins, half, seed), 0),
             y=Select(y_wins, Select(x_wins, half, seed), 0),
@@ -140,4 +144,4 @@ class Select(Op, name="select", onnx=["Where"], tensorflow=["SelectV2"]):
         return [np.where(condition, x, y)]
 
     def _vjp(self, seed: Tensor) -> Gradients:
-        return _summed_back(self, x=Select(self.condition, seed, 0), y=Select(self.condition, 0, seed))
+        return _unbroadcast_each(self, x=Select(self.condition, seed, 0), y=Select(self.condition, 0, seed))

@@ -17,6 +17,7 @@ _SPECS: ContextVar[SpecOf] = ContextVar("specs")
 
 @contextmanager
 def differentiating(specs: SpecOf) -> Iterator[None]:
+    """A block in which `spec_of` answers from `specs`."""
     token = _SPECS.set(specs)
     try:
         yield
@@ -25,7 +26,7 @@ def differentiating(specs: SpecOf) -> Iterator[None]:
 
 
 def spec_of(tensor: TensorLike) -> Spec:
-    """Inside `_vjp`: the spec of the op or of one of its inputs."""
+    """The spec of the op that is being differentiated, or of one of its inputs. Only a `_vjp` may call this."""
     return _SPECS.get()(tensor)
 
 
@@ -58,7 +59,7 @@ def positions(x: TensorLike) -> Tensor:
 
 
 def attains(x: TensorLike, extreme: Tensor) -> Tensor:
-    """Where `x` is the `extreme` that was taken over it. A NaN always is, since it propagates."""
+    """Where `x` equals its max or min, `extreme`. A NaN always counts as equal, since it propagates."""
     return ops.Select(ops.Equals(x, x), ops.Equals(x, extreme), True)
 
 

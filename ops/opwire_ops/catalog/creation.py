@@ -83,5 +83,5 @@ def _length(dtype: str, start: float, limit: float, delta: float) -> int:
             value = float(dtypes.convert(np.array(position * delta + start), dtype))
         return value >= limit if delta > 0 else value <= limit
 
-    # NumPy's count, less the values that round to the limit.
+    # `np.arange` would also count the values that round to the limit in this dtype. They are left out.
     return bisect_left(range(math.ceil(max(steps, 1))), True, key=reaches_limit)

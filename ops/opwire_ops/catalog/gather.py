@@ -46,7 +46,7 @@ def shape_along(data: Spec, indices: Shape, axis: int | None = 0) -> Shape:
 
 
 def scatter_back(seed: Tensor, data: TensorLike, indices: TensorLike, rank: int, batch_dims: int) -> Tensor:
-    """The gradient of `gather_nd` for `indices` of this `rank`: batch coordinates join each index tuple."""
+    """The gradient of `gather_nd` for `indices` of this `rank`. Each index tuple is prefixed with its batch."""
     if batch_dims:
         column_shape = ops.ShapeOf(ops.ReduceSum(indices, -1, keep_dims=True))  # as if the tuples had length 1
         ranges = [ops.Range(0, ops.Gather(column_shape, axis)) for axis in range(batch_dims)]
@@ -87,7 +87,7 @@ class RowGather(Op):
         return [take(data, self._locate(data, *rest))]
 
     def _pick(self, lease: Lease, data: Array, *rest: Array) -> Picked:
-        """The result for a kernel that reads it in place, with the room for it reserved on `lease`."""
+        """Locate the result's rows without copying them, for a fused kernel. Their list is reserved on `lease`."""
         from opwire_ops.kernels.locate import locate_all
 
         at = self._locate(data, *rest)

@@ -13,12 +13,12 @@ from opwire_ops.graph.op import Example, Gradients, Op
 from opwire_ops.graph.tensors import Tensor
 from opwire_ops.kernels import threads
 
-# The least for one thread at a time. BLAS packs all of the other matrix again for each block of rows or columns.
-_BLOCK_PRODUCTS, _BLAS_BLOCK = 1 << 23, 256
+_BLOCK_PRODUCTS = 1 << 23  # the fewest multiplications that are worth a block of their own
+_BLAS_BLOCK = 256  # the fewest rows or columns in a block, since BLAS packs the whole other matrix for each block
 
 
 def _product(left: Array, right: Array) -> Array:
-    """`left @ right` in blocks, which share our threads and let a deadline end it. The shapes alone decide the cut."""
+    """`left @ right` in blocks, so that threads can share it and a deadline can end it. Only shapes set the blocks."""
     if min(left.ndim, right.ndim) < 2 or left.size * right.size <= _BLOCK_PRODUCTS * left.shape[-1]:
         return np.asarray(left @ right)
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
@@ -30,7 +30,7 @@ def _product(left: Array, right: Array) -> Array:
     def multiply(first: int, end: int) -> None:
         part = [slice(first, end) if each == axis else slice(None) for each in range(z.ndim)]
         *batches, rows, columns = part
-        with np.errstate(all="ignore"):  # it is set for each thread
+        with np.errstate(all="ignore"):  # each thread has its own error state
             np.matmul(left[*batches, rows, :], right[*batches, :, columns], out=z[*part])
 
     products_each = z.size // z.shape[axis] * left.shape[-1]

@@ -34,6 +34,8 @@ def _common_shape(inputs: Sequence[Spec]) -> Shape:
 
 
 class _Merge(Variadic, init=False):
+    """The base of the ops that reduce their `inputs` element by element."""
+
     inputs: NumberList
 
     _reduction: ClassVar[Reduction]
@@ -88,7 +90,7 @@ class MergeMax(_Merge, name="mergemax", init=False):
 
 
 def _dtype_code(value: Any) -> int:
-    """ND4J's code for an index dtype, which may also be given as any other dtype is."""
+    """ND4J's code for an index dtype, given either that code or the dtype."""
     with suppress(OpwireError):
         given = integer(value) if isinstance(value, numbers.Number) else dtypes.parse(value)
         for code, name in _INDEX_DTYPES.items():
@@ -129,6 +131,8 @@ class MergeMaxIndex(Variadic, name="mergemaxindex", init=False):
 
 
 class _MergeBp(Variadic, init=False):
+    """The base of the merges' gradient ops, which have one output for each of `inputs`."""
+
     inputs: NumberSpecList
     grad: Number
 
@@ -179,7 +183,7 @@ class MergeMaxBp(_MergeBp, name="mergemax_bp", init=False):
     examples = [Example(inputs=_INPUTS, grad=[3, 6], results=[[0.0, 6.0], [3.0, 0.0], [0.0, 0.0]])]
 
     def _locate(self, size: int) -> Addresses:
-        """The inputs are the rows of one segment."""
+        """Address the inputs as the rows of a single segment."""
         return Addresses(np.zeros(len(self.inputs), np.int64), (1, size), segments=True)
 
     def _spread_by(self, spread: Callable[..., Array], *operands: Array) -> list[Array]:

@@ -10,14 +10,14 @@ from opwire_ops.core.dtypes import Array
 from opwire_ops.core.spec import Spec, broadcast
 from opwire_ops.graph.op import Op
 
-_BLOCK = 16384  # the float64 copies and temporaries stay in cache, and small beside the tensors
+_BLOCK = 16384  # elements; the float64 copies and temporaries stay in cache, and small beside the tensors
 
 
 class RealFunction(Op):
-    """A function of broadcast inputs. The result has the last one's dtype, or float64 if that is an integer."""
+    """A function of broadcast inputs. The result has the last input's dtype, or float64 for integers."""
 
-    def _function(self, *blocks: Any, **_: Any) -> Array:
-        """The function on flat float64 arrays of one length."""
+    def _function(self, *blocks: Any) -> Array:
+        """The function's values for one block of each input. The blocks are flat float64 arrays of one length."""
         raise NotImplementedError
 
     def _infer(self, *specs: Spec) -> list[Spec]:

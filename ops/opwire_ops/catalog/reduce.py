@@ -21,18 +21,20 @@ def _sum(x: Array, axes: Sequence[int], keep_dims: bool = False) -> Array:
 
 
 class _Reduce(Op):
+    """The base of the reductions of `x` along `axes`."""
+
     x: Number
     axes: Axes = ()
     keep_dims: BArg = False
 
-    def _over(self, rank: int) -> tuple[int, ...]:
+    def _reduced_axes(self, rank: int) -> tuple[int, ...]:
         return axes_of(self.axes, rank) or tuple(range(rank))
 
     def _dtype(self, dtype: str) -> str:
         return dtype
 
     def _infer(self, x: Spec) -> list[Spec]:
-        axes = self._over(len(x.shape))
+        axes = self._reduced_axes(len(x.shape))
         shape = [1 if axis in axes else n for axis, n in enumerate(x.shape) if self.keep_dims or axis not in axes]
         return [Spec(self._dtype(x.dtype), shape)]
 
@@ -55,7 +57,7 @@ class ReduceSum(_Reduce, name="reduce_sum", onnx=["ReduceSum"], tensorflow=["Sum
     examples = _examples([6, 12], 18)
 
     def _compute(self, x: Array) -> list[Array]:
-        return [_sum(x, self._over(x.ndim), self.keep_dims)]
+        return [_sum(x, self._reduced_axes(x.ndim), self.keep_dims)]
 
     def _vjp(self, seed: Tensor) -> Gradients:
         return {"x": ops.BroadcastTo(self._aligned(seed), ops.ShapeOf(self.x))}
@@ -70,13 +72,13 @@ class ReduceMean(_Reduce, name="reduce_mean", onnx=["ReduceMean"], tensorflow=["
         return dtypes.real(dtype)
 
     def _compute(self, x: Array) -> list[Array]:
-        axes = self._over(x.ndim)
+        axes = self._reduced_axes(x.ndim)
         mean = x.sum(axes, np.float64, keepdims=self.keep_dims) / math.prod(x.shape[axis] for axis in axes)
         return [dtypes.convert(np.asarray(mean), self._dtype(dtypes.name_of(x.dtype)))]
 
     def _vjp(self, seed: Tensor) -> Gradients:
         shape = ops.ShapeOf(self.x)
-        count = product(ops.Gather(shape, self._over(rank_of(self.x))))
+        count = product(ops.Gather(shape, self._reduced_axes(rank_of(self.x))))
         return {"x": ops.BroadcastTo(self._aligned(share(seed, count, self)), shape)}
 
 
@@ -90,7 +92,7 @@ class ReduceMax(_Reduce, name="reduce_max", onnx=["ReduceMax"], tensorflow=["Max
 
     def _compute(self, x: Array) -> list[Array]:
         lowest, _ = dtypes.full_range(dtypes.name_of(x.dtype))
-        return [x.max(self._over(x.ndim), keepdims=self.keep_dims, initial=lowest)]
+        return [x.max(self._reduced_axes(x.ndim), keepdims=self.keep_dims, initial=lowest)]
 
     def _vjp(self, seed: Tensor) -> Gradients:
         wins = attains(self.x, self._aligned(self))

@@ -22,7 +22,7 @@ from opwire_ops.reference.reductions import MAX, MIN, PROD, SUM, Fold, Reduction
 
 
 def _check_updates(table: Spec, indices: Shape, updates: Shape, tuples: bool) -> None:
-    if tuples and indices and indices[-1] is None:  # the other ranks tell the length of the tuples
+    if tuples and indices and indices[-1] is None:  # the ranks of the table and the updates give the tuples' length
         depth = len(table.shape) + len(indices) - 1 - len(updates)
         indices = (*indices[:-1], min(max(depth, 0), len(table.shape)))
     expected = shape_at_tuples(table.shape, indices) if tuples else shape_along(table, indices)
@@ -114,7 +114,7 @@ class TableScatter(Op):
         return combine_scratch(self._locate(data, indices))
 
     def _patch(self, compute: Callable[..., list[Array]], data: Array, indices: Array, updates: Array) -> Patched:
-        """The result as changes to `data`: this same op, on a table of only the rows that it touches."""
+        """The result as changes to `data`. The op runs on a small table of only the rows that it touches."""
         at = self._locate(data, indices)
         if not updates.size:
             at.check()
@@ -128,12 +128,14 @@ class TableScatter(Op):
         """What `table` holds where each update lands."""
         return ops.GatherNd(table, self.indices) if self._tuples else ops.Gather(table, self.indices)
 
-    def _again(self, data: TensorLike, updates: TensorLike) -> Tensor:
-        """This scatter, at the same indices, of other values."""
+    def _scatter_alike(self, data: TensorLike, updates: TensorLike) -> Tensor:
+        """A scatter of the same kind and at the same indices, applied to other `data` and `updates`."""
         return type(self)(data, self.indices, updates)
 
 
 class _Add(TableScatter):
+    """The base of the scatters that add their updates."""
+
     _reduction = SUM
 
     def _vjp(self, seed: Tensor) -> Gradients:
@@ -141,6 +143,8 @@ class _Add(TableScatter):
 
 
 class _Subtract(TableScatter):
+    """The base of the scatters that subtract their updates."""
+
     _reduction = Reduction(Fold.SUBTRACT)
 
     def _vjp(self, seed: Tensor) -> Gradients:
@@ -148,17 +152,21 @@ class _Subtract(TableScatter):
 
 
 class _Multiply(TableScatter):
+    """The base of the scatters that multiply by their updates."""
+
     _reduction = PROD
 
     def _vjp(self, seed: Tensor) -> Gradients:
-        # The updates that land on one element are a segment, whose product's gradient is right at zeros.
+        # The updates that land on one element form a segment. A segment product's gradient is right at zeros.
         elements, count = self._gather(positions(self)), product(ops.ShapeOf(self))
         scaled = ops.Reshape(wide(seed) * wide(self.data), [-1])
         others = ops.UnsortedSegmentProdBp(wide(self.updates), elements, scaled, count)
-        return {"data": self._again(seed, self.updates), "updates": ops.Cast(others[0], spec_of(self).dtype)}
+        return {"data": self._scatter_alike(seed, self.updates), "updates": ops.Cast(others[0], spec_of(self).dtype)}
 
 
 class _Extreme(TableScatter):
+    """The base of the scatters that keep the greatest or the least value. Ties share the gradient."""
+
     def _vjp(self, seed: Tensor) -> Gradients:
         data_wins, update_wins = attains(self.data, self), attains(self.updates, self._gather(self))
         add = ScatterNdAdd if self._tuples else ScatterAdd
@@ -170,6 +178,8 @@ class _Extreme(TableScatter):
 
 
 class _Replace(TableScatter):
+    """The base of the scatters that overwrite. The last update to an element wins, and gets its gradient."""
+
     data: Data
     updates: Data
 
@@ -187,14 +197,14 @@ class _Replace(TableScatter):
 
         return [put(data, self._locate(data, indices), updates)]
 
-    def _kernel_scratch(self, *_: object) -> int:
+    def _kernel_scratch(self, size: int, data: Array, indices: Array, updates: Array) -> int:
         return 0
 
     def _vjp(self, seed: Tensor) -> Gradients:
         landed, order = self._gather(seed), positions(self.updates)
-        last = self._gather(self._again(positions(self), order))
+        last = self._gather(self._scatter_alike(positions(self), order))
         return {
-            "data": self._again(seed, ops.ZerosLike(landed)),
+            "data": self._scatter_alike(seed, ops.ZerosLike(landed)),
             "updates": ops.Select(ops.Equals(last, order), landed, 0),
         }
 
@@ -279,7 +289,7 @@ class ScatterDiv(TableScatter, name="scatter_div", tensorflow=["ScatterDiv"]):
     examples = [Example(data=[5.0, 8.0], indices=[1, -1], updates=[4.0, 0.5], result=[5.0, 4.0])]
 
     def _vjp(self, seed: Tensor) -> Gradients:
-        return {"data": self._again(seed, self.updates), "updates": -self._gather(seed * self) / self.updates}
+        return {"data": self._scatter_alike(seed, self.updates), "updates": -self._gather(seed * self) / self.updates}
 
 
 class ScatterMax(_Extreme, name="scatter_max", tensorflow=["ScatterMax"]):

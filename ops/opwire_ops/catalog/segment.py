@@ -17,7 +17,7 @@ from opwire_ops.reference.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, F
 
 
 def reduced_shape(data: Spec, ids: Spec, num_segments: Spec | None = None) -> Shape:
-    """The shape of a reduction's result. Without `num_segments`, the ids are sorted and end at the last."""
+    """The shape of a reduction's result. Without `num_segments`, the ids are sorted and the last id sets the count."""
     rank = len(ids.shape)
     if num_segments is None and rank != 1:
         raise ShapeMismatch(f"segment_ids has shape {text(ids.shape)}, expected rank 1")
@@ -42,15 +42,15 @@ def _count_sorted(spec: Spec) -> Dim:
             f"segment_ids[{at}] = {ids[at]} follows {ids[at - 1]}, expected sorted ids "
             "(the unsorted_segment ops take any order)"
         )
-    return _up_to_the_last(ids)
+    return _count_from_last_id(ids)
 
 
-def _up_to_the_last(ids: Array) -> int:
+def _count_from_last_id(ids: Array) -> int:
     return int(ids[-1]) + 1 if ids.size else 0
 
 
 class SegmentReduction(Op):
-    """The base of the segment reductions. As it stands, it takes sorted ids."""
+    """The base of the segment reductions. It takes sorted ids, unless a subclass says otherwise."""
 
     data: Number
     segment_ids: SortedIndex
@@ -61,7 +61,7 @@ class SegmentReduction(Op):
         return [Spec(self._reduction.dtype(data.dtype), reduced_shape(data, ids, *num_segments))]
 
     def _locate(self, shape: tuple[int, ...], ids: Array, *num_segments: Array) -> Addresses:
-        count = num_segments[0].item() if num_segments else _up_to_the_last(ids)
+        count = num_segments[0].item() if num_segments else _count_from_last_id(ids)
         return Addresses(ids, (count, *shape[ids.ndim :]), segments=True)
 
     def _empty(self, dtype: np.dtype[Any]) -> float:
@@ -90,6 +90,8 @@ class SegmentReduction(Op):
 
 
 class _Unsorted(SegmentReduction):
+    """The base of the segment reductions that take ids in any order, and the number of segments."""
+
     segment_ids: Index
     num_segments: Scalar
 

@@ -1,4 +1,4 @@
-"""The segment reductions' gradients, as ops. Each gives that of `data`, then zeros like `segment_ids`."""
+"""The segment reductions' gradients, as ops. Each gives the gradient of `data`, then zeros like `segment_ids`."""
 
 from collections.abc import Callable
 from typing import ClassVar
@@ -19,6 +19,8 @@ from opwire_ops.reference.spreading import spread, spread_dtype, spread_scratch
 
 
 class _SegmentBp(Op):
+    """The base of the ops that spread each segment's gradient back over its rows."""
+
     data: Number
     segment_ids: SortedIndex
     grad: Number
@@ -55,11 +57,15 @@ class _SegmentBp(Op):
 
 
 class _Unsorted(_SegmentBp):
+    """The fields of the gradient ops that take ids in any order, and the number of segments."""
+
     segment_ids: Index
     num_segments: Scalar
 
 
 class _Linear(_SegmentBp):
+    """The base of the gradients of sums and means, which do not depend on the values of `data`."""
+
     data: NumberSpec
 
     def _vjp(self, seed: Tensor, _: Tensor) -> Gradients:
@@ -68,6 +74,8 @@ class _Linear(_SegmentBp):
 
 
 class _Extreme(_SegmentBp):
+    """The base of the gradients of a segment's max and min."""
+
     _unlike_nd4j = "Ties share the gradient evenly; ND4J gives each of them all of it."
 
     def _vjp(self, seed: Tensor, _: Tensor) -> Gradients:
@@ -79,6 +87,8 @@ class _Extreme(_SegmentBp):
 
 
 class _Product(_SegmentBp):
+    """The base of the gradients of a segment's product."""
+
     _reduction = PROD
     _unlike_nd4j = "It is right where `data` is zero; ND4J divides the product by each value."
 

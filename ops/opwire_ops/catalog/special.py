@@ -1,6 +1,6 @@
 """The gamma function's relatives.
 
-SciPy is slow to import, so each loads its numerics on first use.
+SciPy is slow to import, so each op loads its numerics on first use.
 """
 
 import math
@@ -15,7 +15,7 @@ from opwire_ops.graph.tensors import Tensor
 from opwire_ops.reference.numerics.digamma_roots import mend_near_roots
 
 
-def _through_last(op: Op, seed: Tensor, slope: Tensor) -> Gradients:
+def _last_input_gradient(op: Op, seed: Tensor, slope: Tensor) -> Gradients:
     """The gradient of the last input alone, given the derivative in float64."""
     last = op._operands[-1]
     slope = ops.Select(ops.Equals(op, op), slope, math.nan)  # NaN wherever the function is
@@ -95,7 +95,7 @@ class Polygamma(RealFunction, name="polygamma", tensorflow=["Polygamma"]):
         return polygamma(n, x)
 
     def _vjp(self, seed: Tensor) -> Gradients:
-        return _through_last(self, seed, Polygamma(wide(self.n) + 1, wide(self.x)))
+        return _last_input_gradient(self, seed, Polygamma(wide(self.n) + 1, wide(self.x)))
 
 
 class Zeta(RealFunction, name="zeta", tensorflow=["Zeta"]):
@@ -116,7 +116,7 @@ class Zeta(RealFunction, name="zeta", tensorflow=["Zeta"]):
 
     def _vjp(self, seed: Tensor) -> Gradients:
         x = wide(self.x)
-        return _through_last(self, seed, -x * Zeta(x + 1, wide(self.q)))
+        return _last_input_gradient(self, seed, -x * Zeta(x + 1, wide(self.q)))
 
 
 class Igamma(RealFunction, name="igamma", tensorflow=["Igamma"]):
@@ -133,7 +133,7 @@ class Igamma(RealFunction, name="igamma", tensorflow=["Igamma"]):
         return igamma(a, x)
 
     def _vjp(self, seed: Tensor) -> Gradients:
-        return _through_last(self, seed, _gamma_density(wide(self.a), wide(self.x)))
+        return _last_input_gradient(self, seed, _gamma_density(wide(self.a), wide(self.x)))
 
 
 class Igammac(RealFunction, name="igammac", tensorflow=["Igammac"]):
@@ -150,7 +150,7 @@ class Igammac(RealFunction, name="igammac", tensorflow=["Igammac"]):
         return igammac(a, x)
 
     def _vjp(self, seed: Tensor) -> Gradients:
-        return _through_last(self, seed, -_gamma_density(wide(self.a), wide(self.x)))
+        return _last_input_gradient(self, seed, -_gamma_density(wide(self.a), wide(self.x)))
 
 
 class BetaInc(RealFunction, name="betainc", tensorflow=["Betainc"]):
@@ -170,4 +170,4 @@ class BetaInc(RealFunction, name="betainc", tensorflow=["Betainc"]):
     def _vjp(self, seed: Tensor) -> Gradients:
         a, b, x = wide(self.a), wide(self.b), wide(self.x)
         log_beta = Lgamma(a) + Lgamma(b) - Lgamma(a + b)
-        return _through_last(self, seed, ops.Exp(_log_power(x, a - 1) + _log_power(1 - x, b - 1) - log_beta))
+        return _last_input_gradient(self, seed, ops.Exp(_log_power(x, a - 1) + _log_power(1 - x, b - 1) - log_beta))

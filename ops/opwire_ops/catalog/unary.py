@@ -14,6 +14,8 @@ from opwire_ops.graph.tensors import Tensor
 
 
 class _SameDtype(Op):
+    """The base of the ops whose result has the dtype and shape of `x`."""
+
     x: Number
 
     def _infer(self, x: Spec) -> list[Spec]:

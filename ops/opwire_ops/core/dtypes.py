@@ -76,23 +76,23 @@ def convert(array: Array, dtype: str) -> Array:
     """`array.astype`, without a needless copy, and rounding only once on the way to bfloat16."""
     if dtype != "bfloat16" or array.itemsize < 4 or array.dtype == np.float32:
         return array.astype(NUMPY[dtype], copy=False)
-    # ml_dtypes may go through float32. Rounding to odd on that leg keeps what the second rounding needs.
+    # ml_dtypes may go through float32. Rounding to odd there makes the two roundings equal to one.
     narrow = np.array(array, np.float32)
     inexact = narrow != array
-    too_far = np.where(np.signbit(narrow), narrow < array, narrow > array)  # from zero
+    rounded_away_from_zero = np.where(np.signbit(narrow), narrow < array, narrow > array)
     bits = narrow.view(np.uint32)
-    bits -= too_far
+    bits -= rounded_away_from_zero
     bits |= inexact
     return narrow.astype(NUMPY[dtype])
 
 
 def narrowing_scratch(size: int, dtype: np.dtype[Any]) -> int:
-    """The bytes in which `size` values are computed in their `accumulator`, and then converted to `dtype`."""
+    """The working memory, in bytes, for computing `size` values in the `accumulator` of `dtype` and converting them."""
     return size * (0 if dtype.itemsize == 8 else 16 if dtype == NUMPY["bfloat16"] else 8)
 
 
 def bytes_in(array: Array) -> memoryview:
-    """Its elements in C order and native byte order, copied only if they are not so already."""
+    """The bytes of an array in C order and native byte order. They are copied only if the array has another layout."""
     return np.asarray(array, NUMPY[name_of(array.dtype)], order="C").ravel().view(np.uint8).data
 
 

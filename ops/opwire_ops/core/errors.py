@@ -14,7 +14,7 @@ class OpwireError(Exception):
     status: ClassVar[int] = 500
 
     def _at(self, place: str) -> Self:
-        """This error, with its sentence now saying where it happened."""
+        """Put `place` in front of the error's message, and return the error."""
         self.args = (f"{place}: {self}",)
         return self
 
@@ -116,7 +116,7 @@ class ConnectionFailed(OpwireError):
 
 
 class within:
-    """A block whose errors say that they happened at `place`."""
+    """A context manager that puts `place` in front of the message of any `OpwireError` raised inside it."""
 
     def __init__(self, place: str) -> None:
         self._place = place
@@ -136,8 +136,8 @@ def from_code(code: str, message: str) -> OpwireError:
     return error
 
 
-_MOST_COMPARED = 1000  # a graph or a store may have so many names that comparing all would take minutes
-_MOST_LISTED = 16
+_MAX_NAMES_COMPARED = 1000  # comparing all the names of a large graph or store would take minutes
+_MAX_FIELDS_LISTED = 16
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 140
@@ -149,14 +149,14 @@ def show(value: object) -> str:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The end of a sentence that offers the known words nearest to a wrong one, if any is near."""
-    nearest = difflib.get_close_matches(word[:64].lower(), islice(known, _MOST_COMPARED), n=3, cutoff=0.6)
+    """A message's ending that offers the known words nearest to a wrong one. It is empty if none is near."""
+    nearest = difflib.get_close_matches(word[:64].lower(), islice(known, _MAX_NAMES_COMPARED), n=3, cutoff=0.6)
     return f"; did you mean {' or '.join(map(show, nearest))}?" if nearest else ""
 
 
 def unknown_field(name: str, known: Iterable[str]) -> InvalidArgument:
     known = list(known)
-    listed = ", ".join(known[:_MOST_LISTED]) + (", ..." if len(known) > _MOST_LISTED else "")
+    listed = ", ".join(known[:_MAX_FIELDS_LISTED]) + (", ..." if len(known) > _MAX_FIELDS_LISTED else "")
     return InvalidArgument(f"unknown field {show(name)} (the fields are {listed}){suggest(name, known)}")
 
 

@@ -1,4 +1,4 @@
-"""What things may be called."""
+"""The rules for the names of nodes, placeholders, stored tensors and saved graphs."""
 
 import re
 
@@ -10,14 +10,14 @@ _is_stored_name = re.compile(STORED_NAME).fullmatch
 
 
 def check_name(name: object) -> str:
-    """The name of a placeholder, a node or an output."""
+    """Check and return the name of a placeholder, a node or an output."""
     if not isinstance(name, str) or not name or not name.isprintable():
         raise InvalidArgument(f"a name is printable text of one character or more, got {show(name)}")
     return name
 
 
 def check_stored_name(name: object) -> str:
-    """The name of a stored tensor or a saved graph, which is also safe in a URL and as a file's name."""
+    """Check and return the name of a stored tensor or a saved graph. The name is safe in a URL and as a file name."""
     if not isinstance(name, str) or not _is_stored_name(name):
         raise InvalidArgument(
             f"{show(name)} cannot name a stored tensor or graph: a name is 1 to 128 of A-Z a-z 0-9 _ . - "

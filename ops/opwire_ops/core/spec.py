@@ -19,7 +19,16 @@ Shape: TypeAlias = tuple[Dim, ...]
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class Spec:
-    """A tensor's dtype and shape. A dimension is `None` where it is not known yet."""
+    """A tensor's dtype and shape.
+
+    Args:
+        dtype: The dtype, as one of opwire's or ND4J's names or as a NumPy dtype. It is kept as opwire's name.
+        shape: The size of each axis, or None where the size is not known yet. It is kept as a tuple.
+
+    Raises:
+        InvalidArgument: The dtype's name is unknown, a size is not a whole number from 0 up, or the rank is over 32.
+        DtypeMismatch: The NumPy dtype is not one of opwire's.
+    """
 
     dtype: str
     shape: Shape
@@ -34,7 +43,7 @@ class Spec:
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class Known(Spec):
-    """The spec of a tensor whose values inference may read. `shape_of` leaves unknown ones as `None`."""
+    """The spec of a tensor whose values inference may read. In a `shape_of` result, an unknown size is `None`."""
 
     values: Array = field(compare=False)
 
@@ -78,7 +87,7 @@ def bytes_of(spec: Spec) -> int | None:
 
 
 def concrete(shape: Shape) -> tuple[int, ...]:
-    """A shape at run time, when every dimension is known, as one that NumPy takes."""
+    """A shape whose every dimension is known, as a tuple that NumPy takes."""
     dims = tuple(dim for dim in shape if dim is not None)
     assert len(dims) == len(shape)
     # NumPy multiplies the other dimensions of an empty array too, and by up to 8 bytes when we widen it.
@@ -97,7 +106,7 @@ def could_agree(first: Shape, second: Shape) -> bool:
 
 
 def agree(name: str, shape: Shape, expected: Shape, reason: str) -> Shape:
-    """All that two shapes, which must be equal, tell together."""
+    """Check that two shapes can be equal, and return the shape that has the known sizes of both."""
     if shape == expected:
         return shape
     if not could_agree(shape, expected):

@@ -58,7 +58,7 @@ class Untyped:
 
 
 def from_python(value: Any) -> Untyped:
-    """A number, or nested lists of numbers."""
+    """Read a number, or nested lists of numbers."""
     shape, first = [], value
     while isinstance(first := _plain(first), _SEQUENCES):
         shape.append(len(first))
@@ -109,7 +109,7 @@ def from_flat(items: Sequence[Any]) -> Untyped:
 
 
 def join(parts: Iterable[Untyped]) -> Untyped:
-    """Consecutive flat parts of one list, as if it had been read whole."""
+    """Join consecutive flat parts of one list, with the result that reading it whole would give."""
     parts = [part for part in parts if part.written]
     if len(parts) < 2:
         return parts[0] if parts else from_flat([])
@@ -120,7 +120,7 @@ def join(parts: Iterable[Untyped]) -> Untyped:
 
 
 def widest(written: Iterable[str | None]) -> str | None:
-    """The dtype of values that stand together: whole numbers among fractions are floats."""
+    """The one dtype for values that are written in these dtypes. Integers among floats become floats."""
     kinds = set(written) - {None}
     if "bool" in kinds and len(kinds) > 1:
         raise DtypeMismatch("true and false are mixed with numbers")

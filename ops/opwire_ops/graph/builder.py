@@ -23,13 +23,30 @@ def build(
     d_args: Sequence[DTypeLike] = (),
     s_args: Sequence[str] = (),
 ) -> Op:
-    """The op with this name, synonym or hash, like ND4J's `DynamicCustomOp.builder`."""
+    """Build an op from ND4J's description of it, as `DynamicCustomOp.builder` does.
+
+    Args:
+        name: The op's name, one of its synonyms, or its hash.
+        inputs: The op's tensors, in order.
+        i_args: Its integer arguments.
+        t_args: Its floating-point arguments.
+        b_args: Its boolean arguments.
+        d_args: Its dtype arguments.
+        s_args: Its string arguments.
+
+    Returns:
+        The op, as its class would have built it.
+
+    Raises:
+        UnknownOp: No op has this name or hash.
+        InvalidArgument: There are too many or too few inputs or arguments, or an argument is not of its kind.
+    """
     op = registry.find(name)
     with within(op.op_name):
         tensors, integers = op._respell(_listed("inputs", inputs), _listed("i_args", i_args))
         fields: dict[str, Any] = {}
         for kind, values in zip(ARGUMENT_KINDS, (integers, t_args, b_args, d_args, s_args), strict=True):
-            if (listed := _listed(kind, values)) or kind == "i_args":  # no iArgs may be an empty list of axes
+            if (listed := _listed(kind, values)) or kind == "i_args":  # empty iArgs can mean no axes
                 fields |= _name_arguments(op, kind, listed)
         fields |= name_inputs(op, tensors)  # last, because an input wins over the iArg that it replaces
     return op(**fields)

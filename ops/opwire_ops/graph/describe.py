@@ -92,7 +92,7 @@ def signature_of(op: type["Op"]) -> Signature:
 
 
 def render(op: "Op") -> str:
-    """The op and its direct inputs alone, so the text is short however large the graph or its data."""
+    """An op's repr. It shows only the direct inputs, so it is short however large the graph or its data."""
     tensors = op.input_arguments
     parts = [_mention(tensor) for tensor in tensors[:4]]
     if len(tensors) > 4:

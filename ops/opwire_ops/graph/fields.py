@@ -22,7 +22,7 @@ REQUIRED: Any = object()
 
 @dataclass(frozen=True)
 class Input:
-    """The role of a tensor."""
+    """The role of a field that holds a tensor."""
 
     kind: str
     dtypes: tuple[str, ...]
@@ -50,7 +50,7 @@ class Input:
 
 @dataclass(frozen=True)
 class Argument:
-    """The role of a plain value, which travels in one of a descriptor's five lists."""
+    """The role of a field that holds a plain value, which travels in one of a descriptor's five lists."""
 
     kind: ArgumentKind
     parse: Callable[[Any], Any]
@@ -60,6 +60,8 @@ class Argument:
 
 @dataclass(frozen=True)
 class Field:
+    """One field of an op class: its name, its role as a tensor or an argument, and its default."""
+
     name: str
     role: Input | Argument
     default: Any = REQUIRED
@@ -113,7 +115,7 @@ Bound: TypeAlias = Annotated[TensorLike, replace(_NUMBER, sets_shape=True)]
 DataList: TypeAlias = Annotated[Sequence[TensorLike], replace(_DATA, many=True)]
 NumberList: TypeAlias = Annotated[Sequence[TensorLike], replace(_NUMBER, many=True)]
 
-# The same, where `_compute` gets a Spec in place of the array.
+# Inputs whose dtypes must agree, and of which `_compute` gets a Spec in place of the array.
 DataSpec: TypeAlias = Annotated[TensorLike, replace(_DATA, spec_only=True)]
 NumberSpec: TypeAlias = Annotated[TensorLike, replace(_NUMBER, spec_only=True)]
 NumberSpecList: TypeAlias = Annotated[Sequence[TensorLike], replace(_NUMBER, many=True, spec_only=True)]

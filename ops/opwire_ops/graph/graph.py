@@ -11,6 +11,8 @@ from opwire_ops.graph.tensors import Key, Output, Placeholder, Stored, TensorLik
 
 
 class Graph:
+    """The ops and the leaves that `outputs` depend on. A node is an op in a graph, and a leaf is any other input."""
+
     def __init__(self, outputs: Sequence[TensorLike]) -> None:
         self.outputs = list(outputs)
         self.nodes: list[Op] = []  # each after its inputs
@@ -20,7 +22,7 @@ class Graph:
         self._walk()
 
     def _walk(self) -> None:
-        """Depth first, which keeps few intermediates alive, and in a loop, since graphs are deep."""
+        """List the nodes depth first, which keeps few intermediates alive. Graphs are too deep for recursion."""
         seen: set[int] = set()
         stack: list[tuple[Op | None, Iterator[TensorLike]]] = [(None, iter(self.outputs))]
         while stack:
@@ -44,7 +46,7 @@ class Graph:
         self.leaves[key_of(leaf)] = leaf
         if isinstance(leaf, Placeholder):
             self._claim(leaf.name, leaf)
-        # A mention without a spec wins: a gradient over it has been put off, and only the server's spec expands that.
+        # A `Stored` without a spec wins over one with a spec, since a deferred gradient may be waiting for it.
         elif isinstance(leaf, Stored) and (leaf.name not in self.stored or self.stored[leaf.name].dtype):
             self.stored[leaf.name] = leaf
 

@@ -24,9 +24,9 @@ Tensor._infer_specs = infer
 
 
 class Inference:
-    """A graph's specs. Those of its data are `Known`, and hold the data as each op takes it.
+    """The spec of every value in a graph. The spec of data is `Known`, and holds it in the dtype that its op takes.
 
-    `given` has specs to take for some leaves, in place of their own. It must have each stored feed's.
+    `given` overrides the specs of some leaves. It must include each placeholder that is fed a stored tensor.
     """
 
     def __init__(self, graph: Graph, feeds: Feeds | None = None, given: Mapping[Key, Spec] | None = None) -> None:
@@ -49,7 +49,7 @@ class Inference:
         self.outputs = [self.spec_of(output) for output in graph.outputs]
 
     def spec_of(self, tensor: TensorLike) -> Spec:
-        """The spec of a value of the graph. An untyped one is taken as it is written."""
+        """The spec of a value of the graph. Untyped numbers get the dtype that they are written in."""
         spec = self._lookup(key_of(tensor), tensor)
         return Known(spec.as_written()) if isinstance(spec, Untyped) else spec
 
@@ -77,7 +77,7 @@ def _last_seen(stored: Stored) -> Spec:
 
 
 def _shared_dtype(siblings: list[tuple[Operand, Spec | Untyped]]) -> str | None:
-    """The dtype of the typed siblings, or with none typed, the widest in which they are written."""
+    """The dtype that these inputs share: that of the typed ones, or else the widest that any is written in."""
     typed = [(operand.label, spec.dtype) for operand, spec in siblings if isinstance(spec, Spec)]
     if not typed:
         return widest(spec.written for _, spec in siblings if isinstance(spec, Untyped))

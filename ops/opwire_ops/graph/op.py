@@ -1,4 +1,4 @@
-"""The base class of ops. A subclass with a `name` is a whole op: nothing else needs to know of it."""
+"""The base class of ops. Defining a subclass with a `name` registers the op, and no other file need change."""
 
 import inspect
 import numbers
@@ -19,12 +19,12 @@ from opwire_ops.graph.tensors import Key, Output, Tensor, TensorLike, key_of
 
 Gradients: TypeAlias = dict[str, Tensor | Sequence[Tensor]]
 
-# What the ops now being built are called in errors, if they get no name: `rows.grad` for the gradient of `rows`.
+# The name that errors give to unnamed ops built while this is set, such as `rows.grad` in the gradient of `rows`.
 STEM: ContextVar[str | None] = ContextVar("stem", default=None)
 
 
 class Example:
-    """An op's fields and its `result` (or `results`), as literals: its documentation and its first test."""
+    """An op's fields and its `result` (or `results`), as literals. The op reference shows it, and tests run it."""
 
     def __init__(self, *, result: Any = None, results: Sequence[Any] | None = None, **fields: Any) -> None:
         self.fields = fields
@@ -42,9 +42,16 @@ class Operand(NamedTuple):
 
 @dataclass_transform(eq_default=False)
 class Op(Tensor):
-    """An operation on tensors: immutable, compared by identity, and a graph if its inputs are other ops.
+    """An operation on tensors. An op is immutable, is compared by identity, and is a graph if its inputs are ops.
 
-    An op holds its inputs by reference; nothing is read or computed until it is inferred or run.
+    An op holds its inputs by reference, and reads or computes nothing until it is inferred or run.
+
+    Args:
+        *args: The op's fields by position, in the order of its signature.
+        **fields: The op's fields by name. A field that is None takes its default.
+
+    Raises:
+        InvalidArgument: A field is missing, unknown, given twice or not of its kind.
     """
 
     op_name: ClassVar[str]
@@ -57,40 +64,48 @@ class Op(Tensor):
     examples: ClassVar[list[Example]]
     _unlike_nd4j: ClassVar[str] = ""
     _allows_inplace: ClassVar[bool] = False
-    _num_outputs: ClassVar[int] = 1  # -1: one for each of `inputs`
+    _num_outputs: ClassVar[int] = 1  # -1 means one output for each of `inputs`
     _fields: ClassVar[dict[str, Field]]
 
     _name: str | None
     _stem: str
     _operands: tuple[Operand, ...]
 
-    # What an op defines. All but `_vjp` take its tensors in the order of its fields.
+    # The hooks that an op defines. Each but `_vjp` takes one input for each of the op's tensors, in the order of its
+    # fields. They are `Any` here so that each op can name and type its own, as in `_compute(self, x: Array)`.
 
-    def _infer(self, *specs: Any, **_: Any) -> list[Spec]:
-        """The outputs' specs, or an error. The engine has checked the dtypes against the fields' roles."""
+    def _infer(self, *inputs: Any) -> list[Spec]:
+        """The outputs' specs, given the inputs' specs. Inference has checked the dtypes against the fields' roles."""
         raise NotImplementedError
 
-    def _compute(self, *arrays: Any, **_: Any) -> list[Array]:
-        """The outputs, in plain NumPy. `_infer` has passed, and the arrays are contiguous."""
+    def _compute(self, *inputs: Any) -> list[Array]:
+        """The outputs, in plain NumPy. `_infer` has passed, and each input is a contiguous array or a spec."""
         raise NotImplementedError
 
-    def _kernel(self, *arrays: Any, **_: Any) -> list[Array]:
-        """Optional: the same on Numba."""
+    def _kernel(self, *inputs: Any) -> list[Array]:
+        """Optional: the outputs, computed on Numba from the same inputs as `_compute` takes."""
         raise NotImplementedError
 
-    def _scratch(self, *size_and_arrays: Any, **_: Any) -> int:
-        """Optional: the most bytes that `_compute` holds beside its outputs, given the first one's size and the inputs.
+    def _scratch(self, size: int, *inputs: Any) -> int:
+        """Optional: the working memory of `_compute`, which is reserved before the op runs.
 
-        They are reserved before it runs. tests/ops/runtime/test_execution.py holds each figure to what is allocated.
+        tests/ops/runtime/test_execution.py checks each op's figure against what the op allocates.
+
+        Args:
+            size: The number of elements in the first output, or 0 if only computing it will tell.
+            *inputs: The inputs that `_compute` is about to get.
+
+        Returns:
+            The most bytes that `_compute` holds at one time, apart from its inputs and outputs.
         """
         return 0
 
-    def _kernel_scratch(self, *size_and_arrays: Any, **_: Any) -> int:
-        """Optional: the same for `_kernel`, but for blocks of a fixed size."""
+    def _kernel_scratch(self, size: int, *inputs: Any) -> int:
+        """Optional: as `_scratch`, for `_kernel`. Buffers of a small, fixed size need not be counted."""
         return 0
 
-    def _vjp(self, *seeds: Any, **_: Any) -> Gradients:
-        """Optional: the gradient of each field that has one, as ops, given that of each output."""
+    def _vjp(self, *seeds: Any) -> Gradients:
+        """Optional: the gradient of each field that has one, as ops. `seeds` holds the gradient of each output."""
         raise NotImplementedError
 
     def __init_subclass__(
@@ -165,7 +180,7 @@ class Op(Tensor):
 
     @classmethod
     def _respell(cls, inputs: list[TensorLike], i_args: list[Any]) -> tuple[list[TensorLike], list[Any]]:
-        """For an op that ND4J also takes in a second form: that form's lists, in the usual one."""
+        """Rewrite a descriptor's inputs and iArgs into the usual form, for an op that ND4J takes in two forms."""
         return inputs, i_args
 
     @property
@@ -195,22 +210,27 @@ class Op(Tensor):
 
     @property
     def i_args(self) -> list[int]:
+        """The op's integer arguments, which are ND4J's iArgs."""
         return self._arguments()["i_args"]
 
     @property
     def t_args(self) -> list[float]:
+        """The op's floating-point arguments, which are ND4J's tArgs."""
         return self._arguments()["t_args"]
 
     @property
     def b_args(self) -> list[bool]:
+        """The op's boolean arguments, which are ND4J's bArgs."""
         return self._arguments()["b_args"]
 
     @property
     def d_args(self) -> list[str]:
+        """The op's dtype arguments, which are ND4J's dArgs."""
         return self._arguments()["d_args"]
 
     @property
     def s_args(self) -> list[str]:
+        """The op's string arguments, which are ND4J's sArgs."""
         return self._arguments()["s_args"]
 
     @property
@@ -221,13 +241,33 @@ class Op(Tensor):
     # An op as a node of a graph.
 
     def named(self, name: str) -> Self:
-        """A copy that has this name in requests and in error messages."""
+        """Give a copy of the op a name, which requests and error messages then use.
+
+        Args:
+            name: Printable text that no other op or placeholder in the graph has as its name.
+
+        Returns:
+            A new op with the same fields. This op is unchanged.
+
+        Raises:
+            InvalidArgument: `name` is empty, or is not printable text.
+        """
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), _name=check_name(name))
         return copy
 
     def replace(self, **fields: Any) -> Self:
-        """A copy with other values for some fields."""
+        """Copy the op with other values for some of its fields.
+
+        Args:
+            **fields: The new values, by field name.
+
+        Returns:
+            A new op with the same name. This op is unchanged.
+
+        Raises:
+            InvalidArgument: A field is unknown, or its value is not of its kind.
+        """
         copy = type(self)(**{name: getattr(self, name) for name in self._fields} | fields)
         vars(copy).update(_name=self._name, _stem=self._stem)
         return copy
@@ -237,7 +277,18 @@ class Op(Tensor):
         return self._num_outputs if self._num_outputs > 0 else sum(x.role.many for x in self._operands)
 
     def __getitem__(self, index: SupportsIndex) -> Tensor:
-        """One of the op's outputs. Used as an input, the op itself stands for its first."""
+        """Pick one of the op's outputs. An op that is itself used as an input stands for its first output.
+
+        Args:
+            index: The output's number. A negative one counts from the end.
+
+        Returns:
+            The output, or the op itself if it has only one.
+
+        Raises:
+            InvalidArgument: `index` is not an integer. To slice a tensor, use `Gather`.
+            IndexOutOfRange: The op has no such output.
+        """
         count = self._output_count
         if not isinstance(index, numbers.Integral):
             raise InvalidArgument(f"op[i] picks an output by number, got {show(index)}; to slice, use Gather")
@@ -246,6 +297,7 @@ class Op(Tensor):
         return self if count == 1 else Output(self, int(index) % count)
 
     def __iter__(self) -> Iterator[Tensor]:
+        """Iterate over the op's outputs, as in `values, indices = TopK(x, 3)`."""
         count = self._output_count
         return iter([self] if count == 1 else [Output(self, index) for index in range(count)])
 

@@ -19,20 +19,29 @@ from opwire_ops.graph import registry
 if TYPE_CHECKING:
     from opwire_ops.graph.op import Op
 
-Key: TypeAlias = tuple[int | str, int]  # an object's id or a name; then which output, or -1 for a stored tensor
+Key: TypeAlias = tuple[int | str, int]  # (an object's id or a name, the output's number or -1 if it is stored)
 
 
 class Tensor:
     """A value in a graph: an op, an op's output, a placeholder or a stored tensor. Arithmetic on it builds ops."""
 
-    __array_ufunc__ = None  # NumPy then leaves `array * tensor` to `__rmul__`
-    __pandas_priority__ = 5000  # and so does pandas, whose own is at most 4000
+    __array_ufunc__ = None  # makes NumPy leave `array * tensor` to `__rmul__`
+    __pandas_priority__ = 5000  # makes pandas do the same; its own priorities are at most 4000
 
-    # The inference module sets this. It is built on tensors, so this module cannot import it.
+    # The inference module sets this. That module imports this one, so this one cannot import it.
     _infer_specs: ClassVar[Callable[[Sequence["TensorLike"]], list[Spec]]]
 
     def infer(self) -> list[Spec]:
-        """The dtype and shape of each output, without computing anything."""
+        """Find the dtype and shape of each output, without computing anything.
+
+        Returns:
+            A `Spec` for each output. A dimension is None if it depends on data or on an open dimension.
+
+        Raises:
+            ShapeMismatch: The shapes of some op's inputs do not fit together.
+            DtypeMismatch: Some op cannot take the dtype of an input.
+            InvalidArgument: An argument is out of range, a rank cannot be inferred, or a `Stored` has only a name.
+        """
         return Tensor._infer_specs(list(self) if isinstance(self, Iterable) else [self])
 
     def __add__(self, other: "TensorLike") -> "Op":
@@ -78,7 +87,17 @@ def _apply(name: str, *inputs: TensorLike) -> "Op":
 
 @dataclass(frozen=True, init=False, repr=False)
 class Placeholder(Tensor):
-    """An input that is fed by name when the graph runs. `None` in `shape` allows any size on that axis."""
+    """An input that is fed by name when the graph runs.
+
+    Args:
+        name: The key of its data in `feeds`.
+        dtype: The dtype that a feed must have, as a name or a NumPy dtype.
+        shape: The shape that a feed must have. None allows any size on that axis.
+
+    Raises:
+        InvalidArgument: The name, the dtype's name or the shape is not valid.
+        DtypeMismatch: The NumPy dtype is not one of opwire's.
+    """
 
     name: str
     dtype: str
@@ -96,7 +115,17 @@ class Placeholder(Tensor):
 class Stored(Tensor):
     """A tensor that a server keeps under `name`, as it is when a request runs.
 
-    `dtype` and `shape` tell what it was when last seen. They serve `infer` and `grad` here.
+    `dtype` and `shape` describe the tensor as it was last seen, so that `infer` and `grad` need no server. A gradient
+    that was built from them fails if the tensor has another dtype or rank when it runs.
+
+    Args:
+        name: The tensor's name on the server.
+        dtype: The tensor's dtype, if it is known.
+        shape: The tensor's shape, if it is known. Give both `dtype` and `shape`, or neither.
+
+    Raises:
+        InvalidArgument: The name, the dtype's name or the shape is not valid, or only one of the last two is given.
+        DtypeMismatch: The NumPy dtype is not one of opwire's.
     """
 
     name: str
@@ -113,6 +142,7 @@ class Stored(Tensor):
 
     @property
     def spec(self) -> Spec | None:
+        """The tensor's last seen dtype and shape, or None if only its name is known."""
         return None if self.dtype is None or self.shape is None else Spec(self.dtype, self.shape)
 
     def __repr__(self) -> str:
@@ -131,7 +161,7 @@ class Output(Tensor):
 
 
 def key_of(tensor: object) -> Key:
-    """What makes two mentions one value: the name of a placeholder or a stored tensor, or else its identity."""
+    """A tensor's key in a graph. Placeholders and stored tensors are keyed by name, and all else by identity."""
     if not isinstance(tensor, Tensor):
         return id(tensor), 0
     if isinstance(tensor, Output):
@@ -142,7 +172,7 @@ def key_of(tensor: object) -> Key:
 
 
 def read_data(value: Any) -> Array | Untyped:
-    """Data as a user gave it. An array is not copied, so it may have any strides and byte order."""
+    """A user's data as an array or as untyped numbers. An array is not copied, and keeps its memory layout."""
     if isinstance(value, Untyped) or (type(value) is np.ndarray and value.dtype.kind in "biuf" and value.itemsize <= 8):
         return value
     if isinstance(value, Tensor):

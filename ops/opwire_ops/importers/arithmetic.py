@@ -20,7 +20,7 @@ def identity(x: Value) -> Value:
 
 
 def stop_gradient(x: Value) -> Value:
-    """Only floats have one. The rest pass as they are, so that what is known of a shape stays known."""
+    """Only floats have gradients. Other values pass unchanged, so that what is known of a shape stays known."""
     return apply(ops.StopGradient, x) if x.dtype in dtypes.FLOATS else x
 
 
@@ -87,7 +87,7 @@ def absolute(x: Value) -> Value:
 
 
 def reverse_order(x: Value) -> Value:
-    """The numbers that sort the other way round. It is its own inverse, and no integer overflows."""
+    """Map `x` to numbers that sort the other way round. The map is its own inverse, and no integer overflows."""
     return -x if x.dtype in dtypes.FLOATS else sum(dtypes.finite_range(x.dtype)) - x
 
 
@@ -109,7 +109,7 @@ def widened(x: Value) -> Value:
 
 
 def merge(kind: type[Op], *inputs: Value) -> Value:
-    """A merge, whose inputs must have one shape, of inputs that only broadcast together."""
+    """Broadcast the inputs to one shape, as a merge op requires, and merge them."""
     if len(inputs) == 1:
         return inputs[0]
     shape = reduce(common_shape, map(shape_of, inputs))

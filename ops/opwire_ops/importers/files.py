@@ -5,7 +5,7 @@ from typing import Any
 
 from opwire_ops.core.errors import InvalidArgument, show
 
-_MOST_BYTES = 2**31  # protobuf's own limit
+_MAX_FILE_BYTES = 2**31  # protobuf's own limit
 
 
 def read_message(path: Path, message: Any, kind: str, *, as_text: bool = False) -> None:
@@ -14,7 +14,7 @@ def read_message(path: Path, message: Any, kind: str, *, as_text: bool = False) 
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 
     try:
-        if path.stat().st_size >= _MOST_BYTES:
+        if path.stat().st_size >= _MAX_FILE_BYTES:
             raise not_a(kind, path)
         content = path.read_bytes()
     except OSError as error:
@@ -29,5 +29,5 @@ def read_message(path: Path, message: Any, kind: str, *, as_text: bool = False) 
 
 
 def not_a(kind: str, path: Path) -> InvalidArgument:
-    """Protobuf has no signature and no end mark, so it cannot tell the two faults apart."""
+    """Protobuf has no signature and no end mark, so a foreign file looks like a truncated one."""
     return InvalidArgument(f"{show(str(path))} is not {kind}, or it is truncated")

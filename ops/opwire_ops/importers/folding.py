@@ -26,6 +26,7 @@ _MOVES = (ops.Gather, ops.Concat, ops.Reshape, ops.ExpandDims, ops.Squeeze, ops.
 
 @contextmanager
 def one_model() -> Iterator[None]:
+    """A block in which one model is imported, with a fresh allowance for its large folded results."""
     token = _allowance.set(ALLOWANCE_BYTES)
     try:
         yield
@@ -50,7 +51,7 @@ def fold(op: Op, inputs: Sequence[Spec], results: Sequence[Spec]) -> list[Array]
 
 
 def deduce(op: Op, inputs: Sequence[Spec], results: list[Spec]) -> list[Spec]:
-    """`results`, with the elements that follow from those known of `inputs`. As in `shape_of`, the rest are None."""
+    """`results`, with each element that the known elements of `inputs` determine. The other elements are None."""
     if not isinstance(op, (*_ELEMENTWISE, *_MOVES, ops.Select)) or not all(map(_could_be_shape, [*inputs, *results])):
         return results
     values, known = zip(*map(_split, inputs), strict=True)

@@ -39,7 +39,7 @@ def items(numbers: Integers) -> list[Value]:
 
 
 def pinned(x: Value) -> Value:
-    """`x`, spelt so that `infer` knows the size of its last axis if we do: that sets the rank of what it shapes."""
+    """`x`, in a form from which `infer` finds its last size whenever the importer knows it. That size sets a rank."""
     if not x.rank or x.inferred.shape[-1] is not None or (size := x.shape[-1]) is None or size > MAX_RANK:
         return x
     return apply(ops.Gather, x, list(range(size)), -1)

@@ -17,10 +17,10 @@ from opwire_ops.importers import folding
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """Data if it is a constant, and otherwise the tensor that computes it.
+    """A tensor of the model that is being imported. `tensor` is its data if it is a constant, and otherwise its op.
 
-    `spec` is all that the importer knows. It follows sizes through the arithmetic that models do on shapes,
-    which `infer` does not: `inferred` is what that will find.
+    `spec` is what the importer knows of it, and `inferred` is what `infer` will find. The importer knows more,
+    because it follows sizes through the arithmetic that models do on shapes.
     """
 
     tensor: Tensor | Array

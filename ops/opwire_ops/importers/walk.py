@@ -14,12 +14,14 @@ from opwire_ops.graph.op import STEM, Op
 from opwire_ops.importers import folding
 from opwire_ops.importers.values import Value
 
-# It takes a node's inputs by position, and by keyword those of its attributes that it names.
+# A lowering builds the ops for one type of node. It takes the node's inputs by position, and attributes by keyword.
 Lowering: TypeAlias = Callable[..., Value | list[Value]]
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """One node of the model that is being imported, in a form that ONNX and TensorFlow share."""
+
     name: str
     type: str
     inputs: Sequence[str]  # the names of tensors; an empty one is an optional input that is left out
@@ -33,7 +35,7 @@ class Node:
 
 
 def lower(nodes: Iterable[Node], outputs: Mapping[str, str], advice: Mapping[str, str]) -> dict[str, Op]:
-    """An op for each tensor in `outputs`, under the same key. `advice` is for the types that we do not import."""
+    """An op for each tensor in `outputs`, under the same key. `advice` has a remedy for some unsupported types."""
     producers = _producers(nodes)
     needed = _needed(producers, outputs.values())
     _require_support(needed, advice)
@@ -56,7 +58,7 @@ def _producers(nodes: Iterable[Node]) -> dict[str, Node]:
 
 
 def _needed(producers: Mapping[str, Node], outputs: Iterable[str]) -> dict[Node, list[Node]]:
-    """The nodes that the outputs depend on, each with those that it reads."""
+    """The nodes that the outputs depend on, each mapped to the nodes that it reads."""
 
     def producer(name: str) -> Node:
         if name not in producers:
@@ -106,14 +108,14 @@ def _lower(node: Node, inputs: list[Value | None]) -> dict[str, Value]:
 
 
 def _stem(node: Node) -> str:
-    """What the node's ops are called when they fail as the graph runs.
+    """The name that run-time errors give to the node's ops.
 
-    A graph numbers the ops of a stem, so ending in the type keeps `add`'s second op apart from a node `add_2`.
+    A graph numbers the ops that share this name. It ends in the type, so `add`'s second op differs from a node `add_2`.
     """
     name = "".join(letter if letter.isprintable() and letter != ":" else "_" for letter in str(node.name)[-100:])
     return f"{name}.{node.type}"
 
 
 def _as_op(value: Value) -> Op:
-    """An output may be a constant, an input or one of an op's outputs, none of which is an op itself."""
+    """A model's output as an op. A constant, an input or one of several outputs is wrapped in a cast."""
     return value.tensor if isinstance(value.tensor, Op) else ops.Cast(value.tensor, value.dtype)

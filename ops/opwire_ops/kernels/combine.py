@@ -1,4 +1,4 @@
-"""`reductions.combine` on Numba: segment reductions, scatters and fused pooling. This chooses the loop."""
+"""`reductions.combine` on Numba: segment reductions, scatters and fused pooling. This module chooses the loop."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from opwire_ops.reference import reductions
 from opwire_ops.reference.addresses import Addresses, Picked
 from opwire_ops.reference.reductions import Fold, Norm, Reduction
 
-_WIDE = 8  # columns that repay a sort by row; set by the sqrt_n workloads of benchmarks/kernels.py
+_WIDE = 8  # columns from which sorting by row pays; set by the sqrt_n workloads of benchmarks/kernels.py
 
 
 def combine(
@@ -40,7 +40,7 @@ def combine(
 
 
 def combine_scratch(at: Addresses) -> int:
-    """The most that any of the loops takes: the sorted positions, and whole rows of wide totals."""
+    """The most working memory that any of the loops takes: the sorted positions, and whole rows of wide totals."""
     if 0 in at.picked_shape:
         return 0
     rows_of_totals = stretches_for(at, NO_PICKS) * at.height + min(threads.count(), at.height)
@@ -48,7 +48,7 @@ def combine_scratch(at: Addresses) -> int:
 
 
 def _sum(norm: Norm, at: Addresses, source: Array, picks: Array, table: Array) -> bool:
-    """Fill `table` by a loop that only adds, if one suits the job better than tiles do."""
+    """Fill `table` by a loop that only adds, if one suits the job better than tiles do. Returns whether one did."""
     stretches, dense = stretches_for(at, picks), 0 < at.height <= at.count
     # No run is split among threads, so a few long ones are better summed in stretches.
     if at.segments and dense and stretches <= at.height and sum_if_sorted(norm, at, source, picks, table):

@@ -80,14 +80,14 @@ def _digamma_full(x: Array, small: float, out: Out) -> bool:
 
 @loop
 def _fill(values: Array, small: float, out: Array, p: _Series, q: _Series, log: _Series) -> bool:
-    """Returns whether any negative value has a `small` result."""
+    """Write the digamma of `values` to `out`. Returns whether any negative value has a `small` result."""
     near_a_root = False
     for i in range(0, values.size, _LANES):
         x = as_float64(load_padded(values, i, _LANES))
         result = _positive(x, p, q, log)
         usual = multiply_add(x, 0.0, x) > 0  # positive and finite
         if leading(usual) < _LANES:
-            result = where(usual, result, _elsewhere(x))
+            result = where(usual, result, _not_positive(x))
             near_a_root |= leading(usual | (magnitude(result) > small) | (result != result)) < _LANES
         store_cropped(out, i, result)
     return near_a_root
@@ -101,10 +101,10 @@ def _positive(x: Any, p: _Series, q: _Series, log: _Series) -> Any:
 
 
 @inline
-def _elsewhere(x: Any) -> Any:
-    """At zero, below it, and where x is not finite. Roots lie there, so every dtype needs full precision."""
+def _not_positive(x: Any) -> Any:
+    """Digamma where x is zero, negative or not finite. It has roots there, so every dtype needs full precision."""
     r = x - nearest_whole(x)  # exact, unlike pi * x
-    apart = magnitude(r) > 1e-30  # from the pole; nearer, pi cot(pi r) is 1 / r
+    apart = magnitude(r) > 1e-30  # nearer to the pole than this, pi cot(pi r) is 1 / r
     cotangent = where(apart, _sine(0.5 - magnitude(r)), 1.0) / where(apart, _sine(r), where(x == 0, x, r))
     reflected = _positive(1 - x, _FULL_P, _FULL_Q, _FULL_LOG) - cotangent * where(apart, np.pi, 1.0)
     return where(x > 0, x, where((r == 0) & (x != 0), np.nan, reflected))
@@ -118,7 +118,7 @@ def _sine(r: Any) -> Any:
 
 @inline
 def _log1p(u: Any, series: _Series) -> Any:
-    """With 1 + u = 2^e (1 + f) and 1 + f within a factor of sqrt(2) of 1. Where e is 0, f is exactly u."""
+    """log(1 + u), from 1 + u = 2^e (1 + f) with 1 + f within a factor of sqrt(2) of 1. Where e is 0, f is u."""
     exponent = ((bits_of_float64(1 + u) - _ROOT_HALF_BITS + (1023 << 52)) >> 52) & 0x7FF  # e + 1023
     scale = float64_of_bits((2046 - exponent) << 52)
     f = multiply_add(u, scale, scale - 1)

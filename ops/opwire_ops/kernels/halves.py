@@ -24,7 +24,7 @@ def _from_float16(bits: Any) -> Any:
 
 @inline
 def _to_float16(value: Any) -> Any:
-    """The reverse. 0x7C00 is inf, which anything larger becomes, and 0x7E00 is NaN."""
+    """The float16 bits of a float64. A value that is too large becomes 0x7C00, which is inf, and NaN is 0x7E00."""
     size = bits_of_float64(magnitude(_rounded(value, 10, -14)) * 2.0**-1008) >> 42
     return (bits_of_float64(value) >> 48) & 0x8000 | where(value != value, 0x7E00, min(size, 0x7C00))
 

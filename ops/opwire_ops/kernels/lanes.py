@@ -1,7 +1,7 @@
 """Lanes: several numbers that a kernel computes on as one value. LLVM spreads them over vector registers.
 
 Left to itself, LLVM keeps a row's totals in memory, and runs a long formula on too few values at a time to hide its
-latency. The operators and functions here take lanes and single numbers alike; a number stands in every lane.
+latency. The operators and functions here take lanes and single numbers alike; a number is repeated in every lane.
 """
 
 import operator
@@ -20,6 +20,8 @@ _Emit = Callable[..., Any]  # from a builder, the operands' Numba number type an
 
 
 class Lanes(types.Type):  # type: ignore[misc]
+    """The Numba type of `count` numbers of one `dtype`, held as one vector."""
+
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
         super().__init__(f"Lanes({dtype}, {count})")
@@ -27,12 +29,14 @@ class Lanes(types.Type):  # type: ignore[misc]
 
 @register_model(Lanes)
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    """Tells Numba to represent `Lanes` as an LLVM vector."""
+
     def __init__(self, manager: Any, lanes: Lanes) -> None:
         super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.count))
 
 
 def shaped(dtype: Any, *likes: Any) -> Any:
-    """The type of as many numbers of `dtype` as there are in the types `likes`."""
+    """`dtype` as lanes if any of the types `likes` is lanes, with the same count, and otherwise `dtype` itself."""
     return next((Lanes(dtype, like.count) for like in likes if isinstance(like, Lanes)), dtype)
 
 
@@ -60,7 +64,7 @@ def _number(kind: Any) -> Any:
 
 
 def _common(kinds: Sequence[Any]) -> Any:
-    """Float64 if any of `kinds` is a float, and otherwise what the first holds."""
+    """Float64 if any of `kinds` is a float, and otherwise the number type of the first."""
     numbers = list(map(_number, kinds))
     return types.float64 if any(isinstance(number, types.Float) for number in numbers) else numbers[0]
 
@@ -161,7 +165,7 @@ def leading(_: Any, conditions: Any) -> Any:
 
 
 def _conversion(target: Any, bits_of: Any = None) -> Callable[..., Any]:
-    """A function that gives `target`: by value, or else from the bits that the value has as a `bits_of`."""
+    """An intrinsic that converts a value to `target`. With `bits_of`, it reinterprets that type's bits instead."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value = converted(context, builder, args[0], signature.args[0], shaped(bits_of or target, *signature.args))

@@ -12,7 +12,7 @@ from opwire_ops.kernels.jit import Out, inline, kernel, loop
 from opwire_ops.reference.addresses import Addresses
 
 CHUNK = 1 << 16  # positions located at a time, so that their rows are still in cache when they are used
-_BLOCK = 512  # positions that are still in the first-level cache for a second look
+_BLOCK = 512  # positions that are still in the first-level cache if `_locate_any` must read them again
 _AHEAD = 256  # indices to prefetch; set by the scalar workloads of benchmarks/kernels.py
 
 
@@ -38,7 +38,7 @@ def locate_all(at: Addresses) -> Array:
 
 @kernel
 def _locate(indices: Array, sizes: Array, own: bool, drops: bool, per_batch: int, first: int, rows: Out) -> bool:
-    """Whether every index is in range. Each batch has its `own` indices, or else they share them."""
+    """Fill `rows`, and return whether every index is in range. Batches share the indices unless each has its `own`."""
     depth, valid, done = sizes.size, True, 0
     while done < rows.size:
         batch, within = divmod(first + done, per_batch)
@@ -52,8 +52,8 @@ def _locate(indices: Array, sizes: Array, own: bool, drops: bool, per_batch: int
 
 @loop
 def _locate_plain(given: Array, sizes: Array, batch: int, rows: Array) -> bool:
-    """The usual case, in few instructions: tuples of one or two indices from 0 up. Returns whether these are such."""
-    faults = 0  # an index and the room above it both have a clear sign bit
+    """A fast loop for tuples of one or two indices that are in range and not negative. Returns whether all were."""
+    faults = 0  # its sign bit gets set if an index is negative or past its axis
     if sizes.size == 1:
         size = sizes[0]
         for i in range(rows.size):

@@ -55,7 +55,7 @@ def _addresses(inputs: Sequence[Array]) -> Array:
 def _merge(
     inputs: Array, like: Array, selects: bool, divisor: int, first: int, end: int, streams: bool, out: Out
 ) -> None:
-    """All inputs at once, and straight into `out`: memory is fastest when many streams move together."""
+    """Read all inputs in step and write straight to `out`, since memory is fastest with many streams at once."""
     for i in range(first, end, _LANES):
         total = lanes_for(out, -0.0, _LANES)  # unlike 0.0, it leaves a sum of negative zeros negative
         for position in range(inputs.size):

@@ -1,4 +1,4 @@
-"""Copying rows out of a table and into one. Bits are bits, so there is a loop for each word size, not dtype."""
+"""Copying rows out of a table and into one. A copy ignores the dtype, so there is one loop for each word size."""
 
 import math
 
@@ -15,7 +15,7 @@ from opwire_ops.kernels.streaming import is_worth_streaming
 from opwire_ops.reference.addresses import Addresses
 
 _WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
-_STEP_BYTES = 1 << 21  # of output a step: a huge page, so that two threads do not fault on the same one
+_STEP_BYTES = 1 << 21  # output bytes in a step: one huge page, so that two threads do not fault on the same page
 
 
 def take(table: Array, at: Addresses) -> Array:
@@ -73,7 +73,7 @@ def _take(table: Array, rows: Array, streams: bool, out: Out) -> None:
         return
     for i in range(rows.size):
         prefetch_row(table, load(rows, min(i + ahead, last)))
-        if width * table.itemsize > LINE:  # a busy processor drops many requests
+        if width * table.itemsize > LINE:  # prefetch again, since a busy processor drops many prefetches
             prefetch_row(table, load(rows, min(i + ahead // 4, last)))
         if rows[i] < 0:
             out[i] = 0

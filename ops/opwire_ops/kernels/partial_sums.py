@@ -18,7 +18,7 @@ from opwire_ops.reference.reductions import Fold, Norm
 # Set by the sqrt_n workloads of benchmarks/kernels.py, with their variants.
 _LARGEST_TABLE = 1 << 20  # totals; 8 MiB of the last-level cache for each thread
 _NARROW = 8  # columns so few that sorting a row costs more than adding it
-_MOST_STRETCHES = 16
+_MAX_STRETCHES = 16
 _AHEAD = 4  # updates whose totals are prefetched
 _BLOCK = 1024  # totals that are added up and rounded while they are in cache
 
@@ -27,9 +27,9 @@ def stretches_for(at: Addresses, picks: Array) -> int:
     """Into how many stretches to cut the updates; 0 if they are better sorted."""
     if not 0 < at.height * at.width <= _LARGEST_TABLE:
         return 0
-    updates_per_row = 64 if picks.size else 8  # in a stretch, at least: the partial tables stay small beside them
+    updates_per_row = 64 if picks.size else 8  # the fewest in a stretch, which keeps the partial tables small
     by_work = at.count * (at.width + 1) // threads.GRAIN
-    most = min(at.count // (updates_per_row * at.height), by_work, _MOST_STRETCHES)
+    most = min(at.count // (updates_per_row * at.height), by_work, _MAX_STRETCHES)
     if most > 1:
         return 1 << (most.bit_length() - 1)  # a power of two divides among threads
     return int(at.width <= _NARROW or max(at.count, at.height) * at.width < 2 * threads.GRAIN)
@@ -55,7 +55,7 @@ def sum_in_stretches(norm: Norm, at: Addresses, source: Array, picks: Array, str
 
 @kernel
 def _add_rows(source: Array, picks: Array, first: int, rows: Array, totals: Out, counts: Out) -> None:
-    """`counts` is empty where they are not needed."""
+    """Add each update to its row of `totals`, and count it unless `counts` is empty."""
     width = totals.shape[1]
     if width == 1 and not picks.size:
         _add_narrow(source, first, rows, 1, totals, counts)
@@ -77,7 +77,7 @@ def _add_rows(source: Array, picks: Array, first: int, rows: Array, totals: Out,
 
 @inline
 def _add_narrow(source: Array, first: int, rows: Array, width: int, totals: Array, counts: Array) -> None:
-    """Each caller's `width` is a constant, so no loop over the columns is left."""
+    """`_add_rows` for rows of one to three columns. `width` is a constant, so the column loop compiles away."""
     for i in range(rows.size):
         row = rows[i]
         if row >= 0:

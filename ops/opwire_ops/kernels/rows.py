@@ -14,22 +14,22 @@ from opwire_ops.reference.reductions import Fold, Norm
 NO_PICKS = np.empty(0, np.int64)  # for a kernel's `picks`, where update i is simply row i of its source
 
 # Set by the row workloads of benchmarks/kernels.py, at each of their widths.
-_AHEAD_BYTES = 4096  # to have on their way from memory
-_MOST_AHEAD = 64  # rows
-_LEADING_BYTES = 512  # of a longer row, the processor's own prefetcher finds the rest
+_AHEAD_BYTES = 4096  # how far ahead to prefetch
+_MAX_ROWS_AHEAD = 64
+_LEADING_BYTES = 512  # prefetched of each row; the processor's own prefetcher finds the rest
 _WIDE, _NARROW = 16, 4  # lanes
 
 
 @inline
 def picked(picks: Array, i: int) -> Any:
-    """The source row of update `i`. Past the last update it is some row to prefetch."""
+    """The source row of update `i`. Past the last update, the result is only good for a prefetch."""
     return load(picks, min(i, picks.size - 1)) if picks.size else i
 
 
 @inline
 def rows_ahead(table: Array) -> int:
     """How many rows ahead to prefetch."""
-    return int(min(_AHEAD_BYTES // min(table.shape[1] * table.itemsize, _LEADING_BYTES), _MOST_AHEAD))
+    return int(min(_AHEAD_BYTES // min(table.shape[1] * table.itemsize, _LEADING_BYTES), _MAX_ROWS_AHEAD))
 
 
 @inline

@@ -20,17 +20,17 @@ from opwire_ops.reference.reductions import Norm
 
 # Set by the pooling workload of benchmarks/kernels.py, at each of its widths.
 _WIDE, _NARROW = 64, 8  # columns summed at a time
-_AHEAD = (24, 16, 8, 3)  # rows to prefetch. A busy processor drops many requests, so each is made again and again
+_AHEAD = (24, 16, 8, 3)  # rows to prefetch. A busy processor drops many prefetches, so each is repeated
 _GROUP = 64  # rows that stay in cache from their first columns to their last
 _TILE = 4096  # rows whose updates are sorted together, at most
-_TILES_A_PART = 16  # so many let parts be equal although the ids are skewed
+_TILES_PER_PART = 16  # enough tiles to cut equal parts even if the ids are skewed
 
-_SAMPLE = 32  # ids that nearly always show the rest to be unsorted, before any work is done
+_SAMPLE = 32  # ids checked before any work is done; so many nearly always reveal unsorted ids
 _STRIDE = 32  # ids searched at a time for the end of a run
 
 
 def sum_if_sorted(norm: Norm, at: Addresses, source: Array, picks: Array, table: Array) -> bool:
-    """Whether the segment ids are in order, the dropped ones first. If they are not, `table` is left unfinished."""
+    """Sum into `table` if the segment ids are in order, with the dropped ones first. Returns whether they were."""
     ids, parts = at.indices.ravel(), _parts(at)
     if parts == 1:
         return _sum_part(norm, source, picks, 0, locate(at, 0, at.count), 0, table)
@@ -55,7 +55,7 @@ def sum_if_sorted(norm: Norm, at: Addresses, source: Array, picks: Array, table:
 
 def sort_and_sum(norm: Norm, at: Addresses, source: Array, picks: Array, table: Array) -> None:
     parts = _parts(at)
-    tiled = by_tile(at, source, picks, min(at.height // (_TILES_A_PART * parts), _TILE))
+    tiled = by_tile(at, source, picks, min(at.height // (_TILES_PER_PART * parts), _TILE))
     cuts = tiled.cuts(parts)
 
     def add(part: int, _: int) -> None:
@@ -67,7 +67,7 @@ def sort_and_sum(norm: Norm, at: Addresses, source: Array, picks: Array, table: 
 
 
 def _parts(at: Addresses) -> int:
-    """Enough to keep the threads busy, and each one's rows in cache."""
+    """How many parts to cut the updates into, so that the threads stay busy and each part's rows stay in cache."""
     return max(threads.shares(at.count * (at.width + 1)), at.count // CHUNK)
 
 
@@ -80,7 +80,10 @@ def _sum_part(norm: Norm, source: Array, picks: Array, first: int, rows: Array, 
 def _sum_runs(
     norm: Norm, source: Array, picks: Array, first: int, rows: Array, top: int, carried: Out, table: Out
 ) -> bool:
-    """Whether `rows`, which begin at position `first`, are in order and all in `table`, which begins at row `top`."""
+    """Sum each run of `rows` into `table`. `rows` begins at position `first`, and `table` at row `top`.
+
+    Returns whether the rows were in order and all within `table`.
+    """
     stop = 0
     while first == 0 and stop < rows.size and rows[stop] < 0:
         stop += 1

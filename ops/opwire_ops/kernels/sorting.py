@@ -14,7 +14,7 @@ from opwire_ops.kernels.moves import copy_rows
 from opwire_ops.kernels.rows import NO_PICKS, picked
 from opwire_ops.reference.addresses import Addresses
 
-_RUN = 128  # positions that a chunk has for each tile, at least; set by benchmarks/kernels.py at ten times the size
+_RUN = 128  # the fewest positions in a chunk for each tile; set by benchmarks/kernels.py at ten times the size
 
 
 class Tiled(NamedTuple):
@@ -43,7 +43,10 @@ class Tiled(NamedTuple):
 
 
 def by_tile(at: Addresses, source: Array, picks: Array, most_rows: int, *, moves_rows: bool = False) -> Tiled:
-    """`most_rows` is 2^15 or less. With `moves_rows` the updates themselves are sorted, and there are no picks."""
+    """Sort the updates into tiles of at most `most_rows` rows, which must be 2^15 or less.
+
+    With `moves_rows`, the updates themselves are moved, and the result has no picks.
+    """
     shift = max(1, most_rows).bit_length() - 1
     tiles = ((at.height - 1) >> shift) + 1
     chunks = -(-at.count // max(CHUNK, _RUN * tiles))

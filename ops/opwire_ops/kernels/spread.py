@@ -16,7 +16,7 @@ from opwire_ops.reference import spreading
 from opwire_ops.reference.addresses import Addresses
 from opwire_ops.reference.reductions import SUM, Fold, Reduction
 
-_LEAST_COLUMNS = 64  # for one thread: fewer would share cache lines with the next
+_MIN_COLUMNS = 64  # for each thread; with fewer, neighbouring threads would share cache lines
 
 
 def spread(reduction: Reduction, at: Addresses, grad: Array, data: Array | None) -> Array:
@@ -36,11 +36,11 @@ def spread(reduction: Reduction, at: Addresses, grad: Array, data: Array | None)
     data, out = data.reshape(at.count, at.width), result.reshape(at.count, at.width)
     if reduction.selects:
         best, ties = combine(reduction, at, data).reshape(grad.shape), np.zeros(grad.shape, np.int64)
-        _in_patches(at, lambda patch: _share_among_ties(rows, patch, data, grad, best, ties, out))
+        _in_rectangles(at, lambda rectangle: _share_among_ties(rows, rectangle, data, grad, best, ties, out))
     else:
         wide = dtypes.accumulator(dtype)
         running, before = np.empty(grad.shape, wide), np.empty(data.shape, wide)
-        _in_patches(at, lambda patch: _products_of_others(rows, patch, data, grad, running, before, out))
+        _in_rectangles(at, lambda rectangle: _products_of_others(rows, rectangle, data, grad, running, before, out))
     return result
 
 
@@ -51,18 +51,20 @@ def spread_scratch(reduction: Reduction, at: Addresses) -> int:
     return for_the_rows + at.height * (24 + 24 * at.width) + (combine_scratch(at) if reduction.selects else 0)
 
 
-def _in_patches(at: Addresses, work: Callable[[Array], None]) -> None:
-    """Give each thread a patch of the segments' table: top, bottom, left, right. No two then meet."""
+def _in_rectangles(at: Addresses, work: Callable[[Array], None]) -> None:
+    """Give each thread its own rectangle of the segments' table, as [top, bottom, left, right]."""
     parts = threads.shares(at.count * at.width, each=1)
-    if at.width >= parts * _LEAST_COLUMNS and at.height < at.width:
+    if at.width >= parts * _MIN_COLUMNS and at.height < at.width:
         threads.in_parts(at.width, parts, lambda left, right: work(np.array([0, at.height, left, right])))
     else:
         threads.in_parts(at.height, parts, lambda top, bottom: work(np.array([top, bottom, 0, at.width])))
 
 
 @kernel
-def _share_among_ties(rows: Array, patch: Array, data: Array, grad: Array, best: Array, ties: Out, out: Out) -> None:
-    top, bottom, left, right = patch[0], patch[1], patch[2], patch[3]
+def _share_among_ties(
+    rows: Array, rectangle: Array, data: Array, grad: Array, best: Array, ties: Out, out: Out
+) -> None:
+    top, bottom, left, right = rectangle[0], rectangle[1], rectangle[2], rectangle[3]
     for i in range(rows.size):
         row = rows[i]
         if top <= row < bottom:
@@ -86,10 +88,10 @@ def _attains(value: float, extreme: float) -> bool:
 
 @kernel
 def _products_of_others(
-    rows: Array, patch: Array, data: Array, grad: Array, running: Out, before: Out, out: Out
+    rows: Array, rectangle: Array, data: Array, grad: Array, running: Out, before: Out, out: Out
 ) -> None:
-    """What comes before each value in its segment times what comes after: no division, so right at zeros."""
-    top, bottom, left, right = patch[0], patch[1], patch[2], patch[3]
+    """For each value, the product of the others in its segment. Nothing is divided, so it is right at zeros."""
+    top, bottom, left, right = rectangle[0], rectangle[1], rectangle[2], rectangle[3]
     running[top:bottom, left:right] = 1
     for i in range(rows.size):
         row = rows[i]

@@ -7,5 +7,5 @@ _CACHE = 1 << 25  # bytes; set by the gather_nd and mergeadd workloads of benchm
 
 
 def is_worth_streaming(out: Array, bytes_read: int) -> bool:
-    """Whether so much goes by that `out` would not stay in the cache anyway."""
+    """Whether the kernel moves so many bytes that `out` would not stay in the cache anyway."""
     return bytes_read + out.nbytes > _CACHE and out.ctypes.data % STREAM_ALIGNMENT == 0

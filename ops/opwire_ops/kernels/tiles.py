@@ -1,6 +1,6 @@
-"""Any fold into any table. The table is cut into tiles whose wide totals fit in cache.
+"""The general loop, which takes any fold and any table. The table is cut into tiles whose wide totals fit in cache.
 
-The updates are sorted by tile, stably, and each tile is then folded and rounded by one thread, so a row meets its
+The updates are sorted by tile, stably, and each tile is then folded and rounded by one thread, so a row gets its
 updates in order at any thread count.
 """
 

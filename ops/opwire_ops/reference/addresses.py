@@ -14,8 +14,9 @@ class Addresses:
     """Indices into `depth` axes of a table, starting at `axis`. The axes after those make a row.
 
     The axes before `axis` are batches. With `tuples`, the last axis of `indices` holds an index for each of
-    the `depth` axes, and each batch has its own; without, there is one such axis and the batches share them.
+    the `depth` axes, and each batch has its own indices. Otherwise `depth` is 1, and the batches share the indices.
     With `segments`, a negative index drops its position instead of counting from the end.
+    A position is one index, or one index tuple, in one batch.
     """
 
     def __init__(
@@ -44,7 +45,7 @@ class Addresses:
         return self.shape + self.row_shape
 
     def scratch(self, per_position: int, per_element: int = 0) -> int:
-        """The bytes that a pass over the addressed rows works in. Rows that are empty are not visited."""
+        """The working memory, in bytes, of a pass over the addressed rows. A pass over empty rows needs none."""
         return self.count * (per_position + per_element * self.width) if self.width else 0
 
     def check(self) -> None:
@@ -66,7 +67,7 @@ class Addresses:
         raise IndexOutOfRange(f"indices{found} for axis {axis} of size {self.table_shape[axis]}")
 
     def rows(self) -> Array:
-        """The row of each position, as flat int64; negative where it is dropped. There must be positions."""
+        """The row of each position, as flat int64; negative where it is dropped. `count` must not be 0."""
         self.check()
         if self.segments:
             return self.indices.astype(np.int64).ravel()

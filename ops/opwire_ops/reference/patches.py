@@ -10,7 +10,7 @@ from opwire_ops.core.dtypes import Array
 from opwire_ops.reference.addresses import Addresses
 from opwire_ops.reference.blocks import blocks
 
-_AT_ONCE = 2**14  # pieces of a gather; the indices of each take some 50 bytes, and a piece may be one
+_PIECES_PER_BLOCK = 2**14  # a piece of a gather may be a single byte, but locating it takes about 50 bytes
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,12 @@ class Patched:
         """Turn what a gather took from `table` into what it would take from the whole result."""
         if not (gathered.size and self.values.size):
             return
-        # Both kinds of row are some last axes of the table, so the longer is a whole number of the shorter.
+        # A gathered row and a patched row each span some last axes of the table, so one width divides the other.
         width = self.values.shape[1]
         unit = min(at.width, width)
         parts, taken, pieces = at.width // unit, at.rows(), gathered.reshape(-1, unit)
         values = self.values.reshape(len(self.rows), -1, unit)
-        for span in blocks(len(pieces), size=_AT_ONCE):
+        for span in blocks(len(pieces), size=_PIECES_PER_BLOCK):
             block = pieces[span]
             position, part = np.divmod(np.arange(span.start, span.stop), parts)
             rows, within_row = np.divmod(taken[position] * parts + part, width // unit)

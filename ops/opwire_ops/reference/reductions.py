@@ -1,4 +1,4 @@
-"""The ways in which rows that meet are combined, and how NumPy does each: the reference for the kernels."""
+"""Reductions of rows that share an address, in NumPy. The kernels must agree with these."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from opwire_ops.reference.blocks import blocks, largest_block
 
 
 class Fold(IntEnum):
+    """The operation that combines a running total with the next value."""
+
     ADD = 0
     SUBTRACT = 1
     MULTIPLY = 2
@@ -34,11 +36,14 @@ _UFUNCS: tuple[np.ufunc, ...] = (np.add, np.subtract, np.multiply, np.divide, np
 
 @dataclass(frozen=True)
 class Reduction:
+    """How several values become one: a fold, and then a division of the total."""
+
     fold: Fold
     norm: Norm = Norm.NONE
 
     @property
     def selects(self) -> bool:
+        """Whether the result is one of the values, as for a max or a min."""
         return self.fold in (Fold.MAX, Fold.MIN)
 
     def dtype(self, dtype: str) -> str:
@@ -93,7 +98,7 @@ def combine_scratch(at: Addresses) -> int:
 
 
 def merge(reduction: Reduction, inputs: Sequence[Array], count: int) -> Array:
-    """Arrays of one shape, combined element by element and normalised as if there were `count`."""
+    """Arrays of one shape, combined element by element and normalised as if there were `count` arrays."""
     dtype = reduction.dtype(dtypes.name_of(inputs[0].dtype))
     result = np.empty(inputs[0].shape, dtypes.NUMPY[dtype])
     for block in blocks(result.size):

@@ -11,12 +11,12 @@ from opwire_ops.reference.reductions import Fold, Reduction, combine, combine_sc
 
 
 def spread_dtype(reduction: Reduction, dtype: str) -> str:
-    """Shares of a tie are fractions, as are those of a mean."""
+    """The gradient's dtype. It is a float for a max, a min or a mean, since their shares are fractions."""
     return dtypes.real(dtype) if reduction.selects else reduction.dtype(dtype)
 
 
 def spread(reduction: Reduction, at: Addresses, grad: Array, data: Array | None) -> Array:
-    """The gradient of `combine(reduction, at, data)` given `grad`. A sum's does not need the data."""
+    """The gradient of `combine(reduction, at, data)` given `grad`. `data` is None for a sum or a mean."""
     dtype = spread_dtype(reduction, dtypes.name_of(grad.dtype))
     result = np.zeros(at.picked_shape, dtypes.NUMPY[dtype])
     if not result.size:
@@ -65,7 +65,7 @@ def _winners(reduction: Reduction, at: Addresses, data: Array, kept: Array, rows
 
 
 def _products_of_others(values: Array, rows: Array) -> Array:
-    """What comes before each value in its segment times what comes after: no division, so right at zeros."""
+    """For each value, the product of the others in its segment. Nothing is divided, so it is right at zeros."""
     order, sizes = np.argsort(rows, kind="stable"), np.bincount(rows)
     starts = np.cumsum(sizes) - sizes
     others = np.ones_like(values)

@@ -111,7 +111,7 @@ def test_a_gather_reads_through_a_patch(random, shape, backend):
 
     in_place = scatter.replace(data=T)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(patches, "_AT_ONCE", 7)
+        patch.setattr(patches, "_PIECES_PER_BLOCK", 7)
         patched, *got = run([in_place, *reads(in_place), *reads(T)], ["t", *[None] * 6], backend, t=table)
     assert isinstance(patched, Patched)
     for each, expected in zip(got, opwire.run([*reads(scatter), *reads(table)], backend=backend), strict=True):

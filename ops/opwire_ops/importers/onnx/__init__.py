@@ -12,9 +12,19 @@ if TYPE_CHECKING:
 
 
 def from_onnx(model_or_path: "ModelProto | str | PathLike[str]") -> dict[str, Op]:
-    """The outputs of an ONNX model by name, as ops over a `Placeholder` for each input that they depend on.
+    """Import an ONNX model as ops.
 
-    Weights in external data files are read only when the model is given by its path, and only from its folder.
+    Args:
+        model_or_path: An `onnx.ModelProto`, or the path of one. Weights in external data files are read only when the
+            model is given by its path, and only from its folder.
+
+    Returns:
+        Each of the model's outputs by name, as an op over a `Placeholder` for each input that it depends on.
+
+    Raises:
+        InvalidArgument: The `[onnx]` extra is missing, or the model is unreadable, malformed or has unsupported nodes.
+        DtypeMismatch: A tensor has a dtype that opwire lacks, or that its node cannot take.
+        ShapeMismatch: The shapes of some node's inputs do not fit together.
     """
     if not find_spec("onnx"):
         raise missing_extra("importing an ONNX model", "onnx")

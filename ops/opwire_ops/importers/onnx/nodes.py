@@ -1,7 +1,7 @@
 """How each type of ONNX node is lowered.
 
 A parameter has ONNX's name and default. Where a later opset turned an attribute into an input, one parameter
-takes both. `opset` and `outputs`, which is their number, come like attributes.
+takes both. The model's `opset` and the node's number of `outputs` are passed as if they were attributes.
 """
 
 from collections.abc import Callable
@@ -158,7 +158,7 @@ def _reduction(reducer: reducing.Reducer) -> Lowering:
 def _softmax(x: Value, *, opset: int, axis: int | None = None) -> Value:
     if opset >= 13:
         return reducing.softmax(x, -1 if axis is None else axis)
-    return reducing.softmax(x, range(axis_of(1 if axis is None else axis, x.rank), x.rank))  # flattened from there
+    return reducing.softmax(x, range(axis_of(1 if axis is None else axis, x.rank), x.rank))  # all axes from `axis` on
 
 
 LOWERINGS: dict[str, Lowering] = {

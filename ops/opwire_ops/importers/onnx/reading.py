@@ -45,6 +45,8 @@ def _is_whole(model: ModelProto) -> bool:
 
 
 class _Reader:
+    """Turns an ONNX model's initializers, inputs and nodes into nodes to lower."""
+
     def __init__(self, model: ModelProto, folder: Path | None) -> None:
         self._graph = model.graph
         self._folder = folder
@@ -85,7 +87,7 @@ class _Reader:
         return kind
 
     def _attributes(self, node: NodeProto) -> dict[str, Any]:
-        """They are checked against the opset, since a lowering takes the forms of every opset alike."""
+        """The node's attributes. They are checked against the opset here, since a lowering accepts every opset."""
         schema = defs.get_schema(node.op_type, self._opset)
         if not schema.min_input <= len(node.input) <= schema.max_input:
             raise InvalidArgument(f"opset {self._opset} does not let it have {len(node.input)} input(s)")

@@ -41,7 +41,7 @@ def read_tensor(tensor: TensorProto, folder: Path | None) -> Array:
 
 
 def _external_bytes(tensor: TensorProto, folder: Path | None, size: int) -> Array:
-    """Read here and not by `onnx`, whose versions differ in where they let a model point."""
+    """Read a tensor's data file. Some versions of `onnx` would let a model point outside its folder."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, offset = entries.get("location", ""), int(entries.get("offset", 0))
     place = f"its data file {show(location)}"
@@ -58,5 +58,5 @@ def _external_bytes(tensor: TensorProto, folder: Path | None, size: int) -> Arra
         if not 0 <= offset <= path.stat().st_size - size:
             raise InvalidArgument(f"{place} is truncated: it has no {size} bytes at offset {offset}")
         return np.fromfile(path, np.uint8, size, offset=offset)
-    except (OSError, RuntimeError) as error:  # the second is for a loop of links
+    except (OSError, RuntimeError) as error:  # a loop of links raises RuntimeError
         raise InvalidArgument(f"cannot read {place}: {show(str(error))}") from None

@@ -1,7 +1,7 @@
 """How each type of TensorFlow node is lowered.
 
 An attribute's parameter has TensorFlow's name and default, since a GraphDef may leave defaults out. The node's
-`name` comes like an attribute.
+`name` is passed as if it were an attribute.
 """
 
 from collections.abc import Callable, Sequence
@@ -39,7 +39,7 @@ def _bias_add(x: Value, bias: Value, data_format: str = "NHWC") -> Value:
 
 
 def _select(condition: Value, x: Value, y: Value) -> Value:
-    """In this first version, a vector of conditions picks rows."""
+    """In `Select`, unlike `SelectV2`, a vector of conditions picks rows."""
     return where(shapes.expand_dims(condition, range(1, x.rank)) if condition.rank == 1 else condition, x, y)
 
 

@@ -73,12 +73,12 @@ def _tensor(reference: str) -> str:
 
 
 def _data_inputs(node: Any) -> list[str]:
-    """A control input only orders side effects, which a frozen graph has none of but its assertions."""
+    """The node's inputs without its control inputs. In a frozen graph, those only order assertions."""
     return [reference for reference in node.input if not reference.startswith("^")]
 
 
 def _nodes(graph: Any, wanted: Sequence[str]) -> Iterator[walk.Node]:
-    outputs: defaultdict[str, dict[int, str]] = defaultdict(dict)  # a node does not list them, so its readers tell
+    outputs: defaultdict[str, dict[int, str]] = defaultdict(dict)  # only a node's readers name its outputs
     for reference in [*wanted, *(each for node in graph.node for each in _data_inputs(node))]:
         name, position = _split(reference)
         outputs[name][position] = _tensor(reference)
@@ -88,7 +88,7 @@ def _nodes(graph: Any, wanted: Sequence[str]) -> Iterator[walk.Node]:
 
 
 def _attributes(node: Any) -> dict[str, Any]:
-    """Those that start with an underscore are notes for TensorFlow's own tools."""
+    """The node's attributes, without the underscored ones, which are notes for TensorFlow's own tools."""
     return {"name": node.name} | {key: _attribute(each) for key, each in node.attr.items() if not key.startswith("_")}
 
 

@@ -1,7 +1,7 @@
 """Float32 digamma beside its negative roots, where float64 is too coarse to give the last bit.
 
 The reflection subtracts two terms of 1 to 17, so it leaves an absolute error of a few 1e-15. The few float32 values
-whose digamma is small enough to feel that are computed again in 40 digits.
+whose digamma is small enough for that error to matter are computed again in 40 digits.
 """
 
 import math
@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-NEAR_ROOT = 2.0**-22  # the size of result that counts as small; float32's last place is 3e-14 here
+NEAR_ROOT = 2.0**-22  # a smaller result is computed again; float32's last place is 3e-14 here
 _SERIES = (12, -120, 252, -240, 132)  # 2k / B(2k), of the asymptotic series; from 60 up, the rest is below 1e-23
 
 

@@ -1,4 +1,4 @@
-"""The regularised incomplete gamma and beta functions: SciPy's, but for extreme parameters."""
+"""The regularised incomplete gamma and beta functions. SciPy computes them, except at extreme parameters."""
 
 import numpy as np
 from numpy.polynomial.polynomial import polyval
@@ -47,7 +47,7 @@ def betainc(a: Floats, b: Floats, x: Floats) -> Floats:
 
 
 def _far_gamma_tail(a: Floats, x: Floats) -> tuple[NDArray[np.bool_], Floats]:
-    """Where a is large and x over 4 deviations from it, and the smaller of P and Q at those places.
+    """A mask of where a is large and x is over 4 deviations from it, and the smaller of P and Q there.
 
     SciPy cuts its series short there (and is 74% low at a = 1e9). This is Temme's uniform expansion.
     """

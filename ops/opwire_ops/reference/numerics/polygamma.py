@@ -35,7 +35,7 @@ def _from_zeta(n: Floats, x: Floats) -> Floats:
     n, x, even, mirror = n[negative], x[negative], even[negative], result[negative]
     poles = two_sided_sum(n + 1, x, odd=even)
     poles = np.where(poles == 0, 0, poles * special.gamma(n + 1))
-    # Where both overflow the poles win, being the nearer.
+    # Where both sums overflow, the two-sided one decides the result, since its poles are nearer to x.
     result[negative] = np.where(even, -1, 1) * (poles - np.where(np.isinf(poles), 0, mirror))
     return result
 
