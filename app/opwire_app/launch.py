@@ -12,18 +12,27 @@ import ssl
 import sys
 import tempfile
 import threading
-from contextlib import ExitStack
+from concurrent.futures import Future
+from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING
 
 import uvicorn
 from pydantic import ValidationError
 from pydantic_settings import CliSettingsSource, SettingsError
-from starlette.types import ASGIApp
+from uvicorn.config import STARTUP_FAILURE
 
-from opwire_app.api.protocol import Protocol
+from opwire_app.protocol import Protocol
 from opwire_app.settings import Settings
 from opwire_ops.core.errors import InvalidArgument, show
 from opwire_ops.store.store import Store
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+    from opwire_app.service.service import Service
 
 _LOGGING = {
     "version": 1,
@@ -33,19 +42,23 @@ _LOGGING = {
     "loggers": {name: {"handlers": ["stderr"], "level": "INFO"} for name in ("opwire", "uvicorn")},
 }
 
+_SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # the variable that names a folder for all the workers
+_FAILED = "failed"  # a file in it, since uvicorn exits 0 when one of several workers has failed to start
+
 _log = logging.getLogger("opwire")
 
 
 def serve(flags: list[str]) -> None:
-    settings = read_settings(flags)
+    """Serves with these command-line flags until it is told to stop."""
     logging.config.dictConfig(_LOGGING)
+    settings = read_settings(flags)
     _check_access(settings)
     settings = _check_store(settings)
     os.environ.update(settings.as_environment())  # each worker builds its own app from there
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn drains first, and then raises the signal again
-    with ExitStack() as stack:
-        if settings.workers > 1:
-            os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="opwire-"))
+    with tempfile.TemporaryDirectory(prefix="opwire-") if settings.workers > 1 else nullcontext() as shared:
+        if shared:
+            os.environ[_SHARED_FOLDER] = shared
         uvicorn.run(
             "opwire_app.launch:worker_app",
             factory=True,
@@ -59,33 +72,59 @@ def serve(flags: list[str]) -> None:
             proxy_headers=False,
             server_header=False,
             http=partial(Protocol, timeout=settings.timeout),  # type: ignore[arg-type]
-            loop="opwire_app.api.loop:Loop",
             ws="none",
             timeout_lame_duck=1,
             timeout_graceful_shutdown=math.ceil(3 * settings.timeout),
             timeout_worker_healthcheck=max(30, math.ceil(settings.timeout)),
         )
+        if shared and Path(shared, _FAILED).exists():
+            sys.exit(STARTUP_FAILURE)
 
 
-def worker_app() -> ASGIApp:
+def worker_app() -> "FastAPI":
+    """The app of one worker, in a process that is tuned for it. uvicorn calls this."""
     # Imports, compiles and long graphs make many objects and little garbage, so collect less often than Python would.
     gc.set_threshold(50_000)
     sys.setswitchinterval(0.001)  # the event loop waits this long for the GIL, after each of its system calls
     threading.Thread(target=_stop_with_launcher, name="opwire-orphan", daemon=True).start()
-    from opwire_app.main import create_app
+    from opwire_app.main import create_app  # not at the top, since a launcher of several workers needs none of it
 
-    return create_app()
+    app = create_app()
+    app.state.service.warmed_up.add_done_callback(_after_warm_up)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        _turn_unready_on(stop, app.state.service)
+    return app
+
+
+def _after_warm_up(warm_up: Future[None]) -> None:
+    if warm_up.exception():
+        if shared := os.environ.get(_SHARED_FOLDER):
+            Path(shared, _FAILED).touch()
+        os._exit(STARTUP_FAILURE)  # for which uvicorn starts no replacement. The store needs no shutdown.
+    gc.freeze()  # Numba's many objects would otherwise be walked by every full collection
+
+
+def _turn_unready_on(stop: signal.Signals, service: "Service") -> None:
+    """uvicorn serves for a moment after a signal to stop, so that a load balancer can see the 503."""
+    uvicorns_handler = signal.getsignal(stop)
+    assert callable(uvicorns_handler)
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        service.is_stopping = True
+        uvicorns_handler(number, frame)
+
+    signal.signal(stop, handle)
 
 
 def _stop_with_launcher() -> None:
-    """Or the workers of a launcher that was killed would keep its port."""
+    """Stops this worker when its launcher dies, which would otherwise leave the port taken."""
     if launcher := multiprocessing.parent_process():
         launcher.join()
         os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _check_access(settings: Settings) -> None:
-    """uvicorn would find a bad address or certificate only after starting the app, and say so among its log lines."""
+    """Checks the address, the tokens and the certificate now, so that a mistake is one line and not a log's end."""
     host, port = settings.host, settings.port
     try:
         with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
@@ -111,6 +150,7 @@ def _check_access(settings: Settings) -> None:
 
 
 def _check_store(settings: Settings) -> Settings:
+    """The settings, made read-only if the default store cannot be created."""
     if settings.read_only and not settings.store.expanduser().is_dir():
         _log.warning("The store %s does not exist yet, so it is served as empty.", settings.store)
     try:
@@ -125,6 +165,7 @@ def _check_store(settings: Settings) -> Settings:
 
 
 def read_settings(flags: list[str]) -> Settings:
+    """The settings from these flags and the environment. Raises `InvalidArgument` for the first bad one."""
     try:
         source: CliSettingsSource[Settings] = CliSettingsSource(
             Settings,

@@ -1,22 +1,59 @@
 """The FastAPI application."""
 
-from fastapi import FastAPI
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
-from opwire_app.api.middleware import Gateway
-from opwire_app.api.routers import graphs, open_inference, ops, status, tensors
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from opwire_app import VERSION
+from opwire_app.api import errors, openapi
+from opwire_app.api.middleware import RequestMiddleware
+from opwire_app.api.routers import compute, graphs, open_inference, ops, status, tensors
 from opwire_app.service.service import Service
 from opwire_app.settings import Settings
 
+__all__ = ["Settings", "create_app"]
+
 
 def create_app(settings: Settings | None = None) -> FastAPI:
+    """Makes the server as an ordinary FastAPI application, to serve, extend or mount.
+
+    Args:
+        settings: Its store, tokens and limits. By default they are read from the `OPWIRE_` variables.
+
+    Returns:
+        The application. Its store is open, and its kernels start to compile with its lifespan or its first request.
+
+    Raises:
+        InvalidArgument: The store's folder cannot be opened.
+    """
     service = Service(settings or Settings())
-    app = FastAPI(
-        openapi_url=None,
+    app = FastAPIOffline(  # FastAPI, with the scripts of /docs served from here
+        title="opwire",
+        version=VERSION,
+        description="ND4J's tensor ops as a service. A body is `application/json` or `application/msgpack`.",
+        lifespan=_lifespan,
         redirect_slashes=False,
-        lifespan=service.running,
-        telemetry={"tracing": False, "metrics": False, "logs": False},  # looking for it costs a twentieth of a small op
+        redoc_url=None,
+        static_url="/docs/static",
+        swagger_ui_parameters={"docExpansion": "none", "defaultModelsExpandDepth": 0, "filter": True},
+        exception_handlers=errors.HANDLERS,
     )
-    for subject in (ops, graphs, open_inference, tensors, status):  # routes are tried in order
-        app.router.routes += subject.ROUTES
-    app.middleware_stack = Gateway(app.router, service)
+    app.state.service = service
+    app.add_middleware(RequestMiddleware, service=service)
+    for subject in (compute, graphs, tensors, status, open_inference, ops):  # routes are tried in this order
+        app.include_router(subject.router)
+    app.include_router(ops.router_of_each_op())
+    openapi.describe_bodies(app)
     return app
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    app.state.service.start()
+    try:
+        yield
+    finally:
+        await asyncio.to_thread(app.state.service.close)

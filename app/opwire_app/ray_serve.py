@@ -18,7 +18,6 @@ if not find_spec("ray"):
 if not can_serve():  # a Ray worker may be importing this, and would take an exit for its own death
     raise missing_extra("Ray Serve", "ray")
 
-import httpx
 import ray
 from pydantic import ByteSize
 from ray import serve
@@ -28,8 +27,6 @@ from opwire_app.launch import read_settings
 from opwire_app.main import create_app
 from opwire_app.settings import Settings
 from opwire_ops.core.machine import usable_cpus
-
-_GONE: Message = {"type": "http.disconnect"}
 
 _log = logging.getLogger("ray.serve")
 
@@ -55,63 +52,32 @@ def _replica_app() -> ASGIApp:
 
     @asynccontextmanager
     async def running_once_warm(_: object) -> AsyncIterator[None]:
-        """Ray sends a replica requests as soon as its lifespan has started."""
+        """Ray sends a replica requests as soon as its lifespan has started, so that waits for the kernels."""
         async with running(app):
-            async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://replica") as itself:
-                while (await itself.get("/health/ready")).is_error:
-                    await asyncio.sleep(0.1)
+            await asyncio.wrap_future(app.state.service.warmed_up)
             yield
 
     app.router.lifespan_context = running_once_warm
-    return _BehindTheProxy(app)
+    app.add_middleware(_ForTheProxy)
+    return app
 
 
-class _BehindTheProxy:
-    """Makes Ray treat a request as uvicorn does."""
+class _ForTheProxy:
+    """Adapts replies to Ray's proxy, which adds the request's id itself, and cannot pickle a memoryview."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
-        inbox = _Inbox(receive)
-        answering = asyncio.ensure_future(self._app(scope, inbox.receive, lambda message: send(_for_proxy(message))))
-        try:
-            # Ray cancels a request whose client has gone, but a job on a thread would go on, reserving memory on a
-            # lease that had ended. So the app only hears of a disconnect, and stops in its own time.
-            await asyncio.shield(answering)
-        finally:
-            inbox.close()
-            await asyncio.wait([answering])
+        await self._app(scope, receive, lambda message: send(_adapted(message)))
 
 
-class _Inbox:
-    """A request's messages, which end in a disconnect once it is closed. Ray's own would never end."""
-
-    def __init__(self, receive: Receive) -> None:
-        self._messages: asyncio.Queue[Message] = asyncio.Queue()
-        self._filling = asyncio.create_task(self._fill(receive))
-        self._filling.add_done_callback(lambda _: self._messages.put_nowait(_GONE))
-
-    async def _fill(self, receive: Receive) -> None:
-        while (message := await receive())["type"] != _GONE["type"]:
-            self._messages.put_nowait(message)
-
-    async def receive(self) -> Message:
-        if (message := await self._messages.get()) is _GONE:
-            self._messages.put_nowait(message)
-        return message
-
-    def close(self) -> None:
-        self._filling.cancel()
-
-
-def _for_proxy(message: Message) -> Message:
-    if message["type"] == "http.response.start":  # the proxy adds the same id
+def _adapted(message: Message) -> Message:
+    if message["type"] == "http.response.start":
         return {**message, "headers": [header for header in message["headers"] if header[0] != b"x-request-id"]}
-    return {**message, "body": bytes(message.get("body", b""))}  # it is pickled, which a memoryview cannot be
+    if message["type"] == "http.response.body":
+        return {**message, "body": bytes(message.get("body", b""))}
+    return message
 
 
 app = serve.deployment(serve.ingress(_replica_app)(), name="opwire").bind()

@@ -1,12 +1,15 @@
 """The server's settings. Each is a flag of `opwire serve` and an OPWIRE_ variable; the flag wins."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
 import platformdirs
-from pydantic import AfterValidator, ByteSize, Field, FilePath, NonNegativeInt, PositiveInt, SecretStr
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, FilePath, NonNegativeInt, PositiveInt, SecretStr
+from pydantic_core import PydanticUseDefault
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from opwire_ops.core.errors import show
 from opwire_ops.core.machine import usable_cpus
 from opwire_ops.core.memory import default_limit
 
@@ -18,6 +21,14 @@ def _one_line(token: SecretStr) -> SecretStr:
     return SecretStr(text)
 
 
+def _unless_a_service_link(port: object) -> object:
+    if isinstance(port, str) and port.startswith(("tcp://", "udp://", "sctp://")):
+        logging.getLogger("opwire").warning("OPWIRE_PORT is ignored: Kubernetes has set it to %s.", show(port))
+        raise PydanticUseDefault
+    return port
+
+
+Port = Annotated[int, Field(ge=0, le=65535), BeforeValidator(_unless_a_service_link)]
 Size = Annotated[ByteSize, Field(gt=0)]
 Token = Annotated[SecretStr, AfterValidator(_one_line)]
 
@@ -32,7 +43,7 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     """The address to listen on."""
-    port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    port: Port = 8000
     """The port to listen on."""
     workers: PositiveInt = 1
     """Server processes."""
@@ -67,9 +78,11 @@ class Settings(BaseSettings):
 
     @property
     def kernel_threads(self) -> int:
+        """The threads for one kernel in each worker."""
         return self.threads or max(1, usable_cpus() // self.workers)
 
     def as_environment(self) -> dict[str, str]:
+        """The variables from which a worker reads these same settings."""
         return {
             f"OPWIRE_{name.upper()}": value.get_secret_value() if isinstance(value, SecretStr) else str(value)
             for name, value in self.model_dump(exclude_none=True).items()

@@ -14,7 +14,7 @@ from random import Random
 
 import atheris
 
-with atheris.instrument_imports(include=["opwire_ops"], exclude=["opwire_ops.kernels"]):
+with atheris.instrument_imports(include=["opwire_ops", "opwire_app.api.schemas"], exclude=["opwire_ops.kernels"]):
     from tools.fuzz.mutation import mutate_values
     from tools.fuzz.seeds import seeds
     from tools.fuzz.targets import TARGETS, attempt

@@ -14,6 +14,10 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from opwire_app.api.schemas.envelope import validate
+from opwire_app.api.schemas.open_inference import InferenceRequest
+from opwire_app.api.schemas.ops import model_of
+from opwire_app.api.schemas.requests import ExecRequest, GraphRequest, InferRequest
 from opwire_ops.autodiff.deferred import resolve, unresolved
 from opwire_ops.core import dtypes
 from opwire_ops.core.deadline import Deadline
@@ -26,6 +30,7 @@ from opwire_ops.graph import registry
 from opwire_ops.graph.graph import Graph
 from opwire_ops.graph.inference import Inference
 from opwire_ops.graph.tensors import key_of
+from opwire_ops.runtime.computation import Computation
 from opwire_ops.runtime.execution import execute
 from opwire_ops.runtime.planning import Plan
 from opwire_ops.store import journal, tensor_file
@@ -34,13 +39,10 @@ from opwire_ops.store.layout import JOURNAL, STAGING, TENSOR
 from opwire_ops.store.store import Store
 from opwire_ops.store.upload import Upload
 from opwire_ops.wire import npy
-from opwire_ops.wire.graphs import read_graph, read_graph_text, read_infer
 from opwire_ops.wire.json_values import JsonValue
 from opwire_ops.wire.msgpack_values import MsgpackValue
 from opwire_ops.wire.open_inference.models import OpModel, choose_outputs
-from opwire_ops.wire.open_inference.reading import read_query
-from opwire_ops.wire.open_inference.writing import Output, write_reply
-from opwire_ops.wire.requests import Request, read_exec, read_op
+from opwire_ops.wire.open_inference.writing import NamedOutput, write_reply
 from opwire_ops.wire.tensors import read_tensor
 from opwire_ops.wire.values import Allowance, Value
 from opwire_ops.wire.writing import to_json, to_msgpack
@@ -73,32 +75,33 @@ def one_op(reader: type[Value], data: bytes) -> None:
     """A body for `/exec`, or after an op's name, one for `/ops/<name>`."""
     name, _, body = data.partition(SEPARATOR)
     if registry.has(text := name.decode("latin-1")):
-        _encode(_run(read_op(registry.find(text), _root(reader, body).entries())))
+        _encode(_run(validate(model_of(text), _root(reader, body).entries()).build()))
     else:
         _infer(_root(reader, data))
-        _encode(_run(read_exec(_root(reader, data).entries())))
+        _encode(_run(validate(ExecRequest, _root(reader, data).entries()).build()))
 
 
 def graph(reader: type[Value], data: bytes) -> None:
     """A graph that can be saved must be read back."""
-    saved = SavedGraph.of(read_graph_text(_root(reader, data).entries(), specs=True))
+    saved = SavedGraph.of(validate(GraphRequest, _root(reader, data).entries()).define(specs=True))
     contents = b"".join(saved.file_contents())
     try:
         read_saved_graph(_mapped(contents))
     except OpwireError as error:
         raise AssertionError("a saved graph cannot be read back") from error
     _infer(_root(reader, data))
-    _encode(_run(read_graph(_root(reader, data).entries())))
+    _encode(_run(validate(GraphRequest, _root(reader, data).entries()).build()))
 
 
 def open_inference(data: bytes) -> None:
     name, text, tail = [*data.split(SEPARATOR, 2), b"", b""][:3]
     model = OpModel(registry.find(name.decode("latin-1")))
-    query = read_query(_root(JsonValue, text).entries(), memoryview(tail), model.most_tensors)
-    choices = choose_outputs(request := model.request(query), query)
-    arrays = _run(request)
-    outputs = [Output(name, arrays[position], binary) for name, position, binary in choices]
-    msgspec.json.decode(write_reply({"id": query.id}, outputs, _lease())[0])
+    body = validate(InferenceRequest, _root(JsonValue, text).entries())
+    computation = model.computation(body.read_inputs(memoryview(tail)), body.model_parameters())
+    positions = choose_outputs(computation, [output.name for output in body.outputs or ()])
+    arrays = _run(computation)
+    outputs = [NamedOutput(x, arrays[positions[x]], binary) for x, binary in body.binary_outputs(positions).items()]
+    msgspec.json.decode(write_reply({"id": body.id}, outputs, _lease(), quote_int64=False)[0])
 
 
 def journal_replay(data: bytes) -> None:
@@ -126,11 +129,12 @@ def npy_file(data: bytes) -> None:
         upload = Upload(store, "table", memoryview(data), None, Deadline())
         try:
             upload.finish()
-            upload.publish(Deadline())
+            with store.transaction([], ["table"], Deadline()) as transaction:
+                transaction.publish(TENSOR, "table", upload.staged)
         finally:
             upload.close()
         as_read = data.replace(b"NUMPY\3", b"NUMPY\2", 1) if data[6] == 3 else data  # 2 forgives more in a header
-        stored, loaded = store.tables.get("table", Deadline()).array, np.load(io.BytesIO(as_read))
+        stored, loaded = store.maps.tables.get("table").array, np.load(io.BytesIO(as_read))
         np.testing.assert_array_equal(stored, loaded.view(np.uint8) > 0 if loaded.dtype == bool else loaded)
 
 
@@ -167,13 +171,13 @@ def _resolved(asked: Graph) -> Graph:
 
 def _infer(body: Value) -> None:
     with suppress(OpwireError):
-        asked = read_infer(body.entries()).graph
+        asked = validate(InferRequest, body.entries()).root.build(specs=True).graph
         stored = {key_of(leaf): Known(TABLE) for leaf in asked.stored.values()}
         inferred = [(x.dtype, x.shape) for x in Inference(_resolved(asked), None, stored).outputs]
         msgspec.msgpack.encode(inferred)
 
 
-def _run(request: Request) -> list[Array]:
+def _run(request: Computation) -> list[Array]:
     """On NumPy, since Numba cannot compile instrumented code. The outputs must be as inferred."""
     stored = {key_of(leaf): TABLE for leaf in request.graph.stored.values()}
     late = dict.fromkeys(stored, Spec(TABLE.dtype, TABLE.shape))

@@ -1,72 +1,85 @@
-"""What every request passes through: its id, its token, its memory lease, its failure, its metrics and its log line."""
+"""What every request passes through: its id, its admission, its metrics and its log line."""
 
+import asyncio
 import logging
+import random
+import re
 import time
 
-import msgspec
-from starlette.exceptions import HTTPException
-from starlette.routing import Match, Router, get_route_path  # type: ignore[attr-defined]
-from starlette.types import Receive, Scope, Send
+from fastapi import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from opwire_app.api.access import HEALTH, Access
-from opwire_app.api.call import CALL, Call
+from opwire_app.api.bodies import declared_length, decoding_cost
+from opwire_app.api.errors import ErrorResponse, no_route, route_path
+from opwire_app.api.media import declared_type
+from opwire_app.api.routing import Route
+from opwire_app.service.jobs import Job
 from opwire_app.service.service import Service
-from opwire_ops.core.errors import MethodNotAllowed, NotFound, OpwireError, show
-from opwire_ops.core.memory import out_of_memory
+from opwire_ops.core.errors import Overloaded, show
+from opwire_ops.graph import registry
 
-_NEVER_WAIT = {*HEALTH, "/metrics"}
-_HEADERS = {"overloaded": [(b"retry-after", b"1")], "unauthorized": [(b"www-authenticate", b"Bearer")]}
+_ALWAYS_ADMITTED = {"/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready", "/metrics"}
+_REFUSAL_SECONDS = 0.001  # a refusal is held back so long for each that is being held; benchmarks/overload.py sets it
+_LONGEST_REFUSAL_SECONDS = 1.0
 
+_is_request_id = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII).fullmatch
 _log = logging.getLogger("opwire")
 
 
-class Gateway:
-    def __init__(self, router: Router, service: Service) -> None:
-        self._router, self._service = router, service
-        self._access, self._pacer = Access(service.settings), service.scheduler.pacer
+class RequestMiddleware:
+    """Gives each request an id and a `Job` in `request.state`, or refuses it on arrival if the server is full."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+        self._refusals_held = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            await self._router(scope, receive, send)
+            await self._app(scope, receive, send)
             return
-        start, code = time.perf_counter(), "ok"
-        if (path := get_route_path(scope)) not in _NEVER_WAIT and not self._pacer.may_start():
-            await self._pacer.start_later()
-        scope[CALL] = call = Call(self._service, scope, receive, send)
-        try:
-            with call.lease:
-                call.why_read_only = self._access.check(path, call.headers)
-                if not path.isprintable():  # a route's pattern would overlook a line break at the end
-                    raise HTTPException(404)
-                await self._router(scope, receive, call.send)
-        except Exception as cause:
-            code = await self._refuse(call, cause)
-        finally:
-            del scope[CALL]
+        self._service.start()
+        request, start = Request(scope), time.perf_counter()
+        state, given_id = request.state, _is_request_id(request.headers.get("x-request-id", ""))
+        state.request_id = given_id[0] if given_id else f"{random.getrandbits(128):032x}"
+        state.code, state.body_is_read = "ok", False
+
+        async def send_with_id(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), (b"x-request-id", state.request_id.encode())]
+            await send(message)
+
+        with Job(self._service) as state.job:
+            app = await self._refusal(request) or self._app
+            await app(scope, receive, send_with_id)
         seconds = time.perf_counter() - start
-        self._service.metrics.count(call.label, code, seconds)
-        if call.traced or self._service.settings.access_log or code not in ("ok", "overloaded"):
-            _log.info("%s %s %s: %s in %.1f ms", call.id, scope["method"], show(scope["path"]), code, 1000 * seconds)
+        self._service.metrics.count(state.job.op_name or _subject(request), state.code, seconds)
+        if given_id or self._service.settings.access_log or state.code not in ("ok", "overloaded"):
+            line = state.request_id, request.method, show(scope["path"]), state.code, 1000 * seconds
+            _log.info("%s %s %s: %s in %.1f ms", *line)
 
-    async def _refuse(self, call: Call, cause: Exception) -> str:
-        error, headers = self._explain(call, cause)
-        body = msgspec.json.encode({"error": str(error), "code": error.code})
-        status, code = error.status, error.code
-        cause.__traceback__ = None  # its frames hold the request's tensors, whose lease has ended
-        await call.refuse(status, body, headers)
-        return code
+    async def _refusal(self, request: Request) -> ErrorResponse | None:
+        if not (path := route_path(request)).isprintable():  # a route's pattern overlooks a line break at the end
+            return ErrorResponse(no_route(request))
+        size = declared_length(request) or 0
+        try:
+            if path not in _ALWAYS_ADMITTED:
+                request.state.job.admit(size, decoding_cost(size, declared_type(request)))
+        except Overloaded as error:
+            await self._hold_back()
+            return ErrorResponse(error)
+        return None
 
-    def _explain(self, call: Call, cause: Exception) -> tuple[OpwireError, list[tuple[bytes, bytes]]]:
-        if isinstance(cause, OpwireError):
-            return cause, _HEADERS.get(cause.code, [])
-        if isinstance(cause, MemoryError):
-            return out_of_memory(), []
-        path = show(call.scope["path"])
-        if not isinstance(cause, HTTPException):
-            _log.error("%s %s failed.", call.id, path, exc_info=cause)
-            return OpwireError(f"the server failed; its log has the cause under request id {call.id}"), []
-        if cause.status_code != MethodNotAllowed.status:
-            return NotFound(f"there is no route {path}; /docs lists the routes"), []
-        routes = [route for route in self._router.routes if route.matches(call.scope)[0] is Match.PARTIAL]
-        allowed = ", ".join(sorted({method for route in routes for method in getattr(route, "methods", ())})) or "GET"
-        return MethodNotAllowed(f"{path} takes {allowed}, not {call.scope['method']}"), [(b"allow", allowed.encode())]
+    async def _hold_back(self) -> None:
+        """Slows a storm of refusals, or clients that retry at once would keep the server busy refusing them."""
+        self._refusals_held += 1
+        try:
+            await asyncio.sleep(min(self._refusals_held * _REFUSAL_SECONDS, _LONGEST_REFUSAL_SECONDS))
+        finally:
+            self._refusals_held -= 1
+
+
+def _subject(request: Request) -> str:
+    """The `op` label of a request that did not run one op. It is never a user's text."""
+    if isinstance(route := request.scope.get("route"), Route):
+        return route.name if registry.has(route.name) else str(route.tags[0])
+    return "docs" if route_path(request).startswith(("/docs", "/openapi.json")) else "none"

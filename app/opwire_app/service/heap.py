@@ -15,6 +15,8 @@ _GENEROUS, _FRUGAL = 1 << 25, 1 << 21  # the size from which a block goes straig
 
 
 class Heap:
+    """This process's malloc, which `tend` makes frugal while the process holds over half of `budget`."""
+
     def __init__(self, budget: int) -> None:
         self._libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
         self._roomy, self._was_tight = budget // 2, False
@@ -32,7 +34,7 @@ class Heap:
 
 
 def _private_bytes() -> int:
-    """Resident, and not of a mapped file."""
+    """This process's resident memory, less that of mapped files."""
     with suppress(OSError):
         _, resident, mapped, *_ = map(int, Path("/proc/self/statm").read_text().split())
         return (resident - mapped) * mmap.PAGESIZE

@@ -1,121 +1,158 @@
-"""Every request's way from its ops to its reply: lock, infer, execute, encode, commit."""
+"""One request's hold on the service: its memory, its deadline, and its turns on the threads."""
 
-from __future__ import annotations
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, Self, TypeVar
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+import anyio
 
-import numpy as np
-
-from opwire_ops.autodiff.deferred import resolve, unresolved
-from opwire_ops.core import dtypes
-from opwire_ops.core.deadline import A_WAIT
-from opwire_ops.core.dtypes import Array
+from opwire_app.service.admission import INLINE_COST, Pool, Queue
+from opwire_app.service.service import Service
+from opwire_ops.core.deadline import CURRENT, Deadline
+from opwire_ops.core.errors import DeadlineExceeded, Forbidden
 from opwire_ops.core.memory import Lease
-from opwire_ops.core.spec import Known, Spec
-from opwire_ops.graph.feeds import stored_feeds
-from opwire_ops.graph.graph import Graph
-from opwire_ops.graph.inference import Inference
-from opwire_ops.graph.tensors import Key, Stored, key_of
-from opwire_ops.reference.patches import Patched
-from opwire_ops.runtime.execution import execute
-from opwire_ops.runtime.planning import Plan
-from opwire_ops.wire.requests import Request
-
-if TYPE_CHECKING:  # a call leads to the service, which keeps jobs
-    from opwire_app.api.call import Call
+from opwire_ops.store.locks import POLL_SECONDS, Locks
+from opwire_ops.store.transaction import Transaction
 
 T = TypeVar("T")
 
-_A_NODE = 1 << 15  # the work of inferring and starting one
-
-
-class Result(NamedTuple):
-    outputs: list[Array | Stored]
-    shapes: list[tuple[int, ...]]
-    dtypes: list[str]
-    backend: str
-    names: list[str] | None
-
 
 class Job:
-    """A request that can be run again. Its plan is kept for as long as its stored tensors keep their specs."""
+    """Runs the steps of one request, each once, where it belongs. Leaving the `with` block frees all that it holds."""
 
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        self._stored = {key_of(leaf): name for name, leaf in request.graph.stored.items()}
-        for placeholder, feed in stored_feeds(request.graph, request.feeds).items():
-            self._stored[key_of(placeholder)] = feed.name
-        self._writes = [name for name in request.into or () if name]
-        self._planned: tuple[object, Plan] | None = None
+    def __init__(self, service: Service) -> None:
+        self.service, self.store, self._admission = service, service.store, service.admission
+        self.lease = Lease(service.budget)
+        self.deadline = Deadline(service.settings.timeout)
+        self.cleanup = ExitStack()
+        self.op_name: str | None = None  # for its metrics, if it runs one op
+        self.why_read_only: str | None = None
+        self.body_cost = 0.0  # of decoding its body, and again of building from it
+        self._body_bytes = 0
+        self._admitted_to: set[Queue] = set()
+        self._queued: Future[Any] | None = None
 
-    def run(self, call: Call, encode: Callable[[Result], T], data: Mapping[Key, Array]) -> T:
-        """`data` replaces that of some leaves: the same ones, of the same specs, in each run."""
-        nodes = self._request.graph.nodes
-        if len(nodes) == 1:
-            call.label = nodes[0].op_name
-        if self._writes:
-            call.require_write()
-        call.deadline.afford(_A_NODE * len(nodes) + (A_WAIT if self._writes else 0))
-        if not (self._stored or self._writes):
-            return encode(self._execute(call, self._plan({}, data), data, {})[0])
-        with call.service.store.transaction(self._stored.values(), self._writes, call.deadline) as store:
-            stored = {key: store.read(name) for key, name in self._stored.items()}
-            plan = self._plan(stored, data)
-            store.check_dtypes(plan.into, plan.inference.outputs)
-            result, written = self._execute(call, plan, data, stored)
-            reply = encode(result)  # first, so that nothing can fail after the commit
-            if written:
-                store.write(written)
-            return reply
+    def __enter__(self) -> Self:
+        return self
 
-    def _plan(self, stored: Mapping[Key, Array], data: Mapping[Key, Array]) -> Plan:
-        signature = [(array.dtype, array.shape) for array in stored.values()]
-        if (planned := self._planned) is None or planned[0] != signature:
-            request = self._request
-            late = {key: Spec(array.dtype, array.shape) for key, array in {**stored, **data}.items()}
-            graph = _resolved(request.graph, late)
-            plan = Plan(graph, request.feeds, request.backend, late, request.into, self._stored)
-            planned = self._planned = signature, plan
-        return planned[1]
+    def __exit__(self, *_: object) -> None:
+        self.cleanup.close()
+        self.lease.release(self.lease.held)
+        self._admission.body_bytes -= self._body_bytes
 
-    def _execute(
-        self, call: Call, plan: Plan, data: Mapping[Key, Array], stored: Mapping[Key, Array]
-    ) -> tuple[Result, dict[str, Array | Patched]]:
-        call.deadline.afford(plan.work)
-        result, written = Result([], [], [], plan.backend, self._request.names), {}
-        for name, value in zip(plan.into, execute(plan, call.lease, call.deadline, {**data, **stored}), strict=True):
-            if name:
-                written[name] = value
-            if isinstance(value, Patched):
-                call.lease.reserve(value.nbytes, "the journal's record")
-            result.outputs.append(Stored(name) if name else _apart(value, stored.values(), call.lease))
-            result.shapes.append(value.shape)
-            result.dtypes.append(dtypes.name_of(value.dtype))
-        return result, written
+    def admit(self, body_size: int, body_cost: float) -> None:
+        """Raises `Overloaded` if the request is to be refused on arrival."""
+        self._admitted_to.add(self._admission.admit(body_size, body_cost))
+
+    def hold_body(self, size: int) -> None:
+        """Reserves memory until the body has this much."""
+        self.lease.reserve(more := size - self._body_bytes, "the body")
+        self._body_bytes = size
+        self._admission.body_bytes += more
+
+    def require_write(self) -> None:
+        """Raises `Forbidden` unless the request may change the store."""
+        if self.why_read_only:
+            raise Forbidden(f"the request writes to the store, but {self.why_read_only}")
+        self.store.require_writable()
+
+    def restart_clock(self) -> None:
+        """Gives what follows the whole `timeout`."""
+        self.deadline.at = time.monotonic() + self.service.settings.timeout
+
+    def abandon(self) -> None:
+        """Stops the work, because its client has gone."""
+        self.deadline.abandoned = True
+        if self._queued:
+            self._queued.cancel()
+
+    async def prepare(self, work: Callable[[], T], cost: float) -> T:
+        """As `run`, for decoding, building and planning. An idle server does a small such step on the event loop."""
+        if cost < INLINE_COST and not self._admission.light.length:
+            return work()
+        return await self.run(work, cost)
+
+    async def run(self, work: Callable[[], T], cost: float) -> T:
+        """The result of `work`, from a light or a heavy thread."""
+        return await self.run_in(self._admission.pool_for(cost), work)
+
+    async def on_disk(self, work: Callable[[], T]) -> T:
+        """The result of `work`, from a thread that may wait for the disk."""
+        return await self.run_in(self._admission.disk, work)
+
+    async def run_locked(self, transaction: Transaction, work: Callable[[], T], cost: float) -> T:
+        """As `run`, once the transaction has its locks, which it then keeps. It holds none while it is in a queue."""
+
+        def begin() -> T:
+            transaction.begin()
+            return work()
+
+        for result in await self.run(lambda: [begin()] if transaction.locks.try_acquire() else [], cost):
+            return result
+        await self._wait_for(transaction.locks)
+        return await self.on_disk(begin)  # where a thread is nearly always free
+
+    async def transact(self, transaction: Transaction, work: Callable[[], T]) -> T:
+        """The result of `work` on the disk, under the transaction's locks."""
+        with transaction.locks:
+            await self.run_locked(transaction, lambda: None, cost=0)
+            return await self.on_disk(work)
+
+    async def _wait_for(self, locks: Locks) -> None:
+        """Waits without a thread. Each try opens a file, so it is made on one."""
+        line = self._admission.line_for((locks.shared, locks.exclusive))
+        with self._place_in(self._admission.for_locks):
+            if line.locked():
+                locks.release()
+            try:
+                async with asyncio.timeout(self.deadline.at - time.monotonic()), line:
+                    while not await self.on_disk(locks.try_acquire):
+                        await asyncio.sleep(POLL_SECONDS)
+            except TimeoutError:
+                raise _waited_too_long() from None
+
+    async def run_in(self, pool: Pool, work: Callable[[], T]) -> T:
+        """The result of `work`, from one of the pool's threads. Work that has started is always waited for."""
+        with self._place_in(pool):
+            self._queued = queued = pool.submit(partial(self._before_deadline, work))
+            done = asyncio.wrap_future(queued)
+            try:
+                await asyncio.wait([done], timeout=self.deadline.at - time.monotonic())
+            except asyncio.CancelledError:
+                self.deadline.abandoned = True
+                raise
+            finally:
+                self._queued = None
+                if not done.done() and not queued.cancel():  # it is using our memory and locks
+                    with anyio.CancelScope(shield=True):
+                        await asyncio.wait([done])
+                        done.exception()  # marks it as seen, in case this task is cancelled
+        if queued.cancelled():
+            self.deadline.check()
+            raise _waited_too_long()
+        return done.result()
+
+    def _before_deadline(self, work: Callable[[], T]) -> T:
+        CURRENT.set(self.deadline)
+        self.deadline.check()
+        return work()
+
+    @contextmanager
+    def _place_in(self, queue: Queue) -> Iterator[None]:
+        """A queue refuses a request only as it first arrives there, and never after it has waited in it."""
+        if queue not in self._admitted_to:
+            queue.require_room()
+            self._admitted_to.add(queue)
+        queue.length += 1
+        try:
+            yield
+        finally:
+            queue.length -= 1
 
 
-def compute(call: Call, request: Request, encode: Callable[[Result], T]) -> T:
-    return Job(request).run(call, encode, {})
-
-
-def infer(call: Call, graph: Graph, into: Sequence[str | None] | None = None) -> list[Spec]:
-    call.deadline.afford(_A_NODE * len(graph.nodes) + (A_WAIT if graph.stored else 0))
-    with call.service.store.transaction([*graph.stored, *filter(None, into or ())], [], call.deadline) as store:
-        stored = {key_of(leaf): Known(store.read(name)) for name, leaf in graph.stored.items()}
-        specs = [Spec(x.dtype, x.shape) for x in Inference(_resolved(graph, stored), None, stored).outputs]
-        store.check_dtypes(into or (), specs)
-        return specs
-
-
-def _resolved(graph: Graph, specs: Mapping[Key, Spec]) -> Graph:
-    pending = unresolved(graph)
-    return resolve(graph, {leaf.name: specs[key_of(leaf)] for leaf in pending}) if pending else graph
-
-
-def _apart(output: Array, stored: Iterable[Array], lease: Lease) -> Array:
-    """The output in memory that stays as it is when the locks are gone."""
-    if output.flags.writeable or not any(np.may_share_memory(output, table) for table in stored):
-        return output
-    lease.reserve(output.nbytes, "a copy of a stored tensor to send")
-    return output.copy()
+def _waited_too_long() -> DeadlineExceeded:
+    return DeadlineExceeded("the request waited past the server's time limit (timeout)")

@@ -15,6 +15,8 @@ _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 
 
 class Metrics:
+    """The counters and gauges of one worker, and the page that adds up those of all workers."""
+
     def __init__(self, store: Path) -> None:
         self._store = store
         self._registry = CollectorRegistry()
@@ -33,7 +35,7 @@ class Metrics:
         self._stored = Gauge("opwire_store_bytes", "Tensors and graphs.", multiprocess_mode="mostrecent", registry=own)
 
     def count(self, op: str, code: str, seconds: float) -> None:
-        """Both labels are words of ours, never a user's."""
+        """Counts one answered request. Neither label may hold a user's text."""
         self._requests(op, code).inc()
         self._seconds(op).observe(seconds)
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from opwire_ops import catalog as ops
 from opwire_ops.core import dtypes
-from opwire_ops.core.deadline import give_way
+from opwire_ops.core.deadline import check_deadline
 from opwire_ops.core.errors import InvalidArgument
 from opwire_ops.core.spec import Spec
 from opwire_ops.graph.graph import Graph
@@ -25,7 +25,7 @@ def infer_assuming_least(graph: Graph) -> Inference:
     fixed = set(integers)
     inference = _infer(graph, fixed)
     for name in integers:
-        give_way()
+        check_deadline()
         with suppress(InvalidArgument):
             inference = _infer(graph, fixed - {name})
             fixed.remove(name)

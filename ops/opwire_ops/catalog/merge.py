@@ -10,7 +10,7 @@ import numpy as np
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import share
 from opwire_ops.core import dtypes
-from opwire_ops.core.deadline import give_way
+from opwire_ops.core.deadline import check_deadline
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument, OpwireError, show
 from opwire_ops.core.spec import Shape, Spec, agree
@@ -117,7 +117,7 @@ class MergeMaxIndex(Variadic, name="mergemaxindex", init=False):
         greatest = merge(MAX, inputs, len(inputs))
         first = np.zeros(greatest.shape, _INDEX_DTYPES[self.dtype])
         for position, array in reversed(list(enumerate(inputs))):
-            give_way()
+            check_deadline()
             first[(array == greatest) | (array != array)] = position
         return [first]
 

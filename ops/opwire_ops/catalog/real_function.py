@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from opwire_ops.core import dtypes
-from opwire_ops.core.deadline import give_way
+from opwire_ops.core.deadline import check_deadline
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.spec import Spec, broadcast
 from opwire_ops.graph.op import Op
@@ -38,6 +38,6 @@ class RealFunction(Op):
         ) as blocks:
             for number, (*inputs, result) in enumerate(blocks):
                 if number:
-                    give_way()
+                    check_deadline()
                 result[...] = dtypes.convert(self._function(*inputs), dtype)
         return [out]

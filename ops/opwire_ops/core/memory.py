@@ -18,6 +18,8 @@ def out_of_memory() -> TooLarge:
 
 
 class Budget:
+    """The bytes that all leases may hold together, and those that they hold now."""
+
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.used = 0
@@ -30,11 +32,6 @@ class Lease:
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
         self.held = 0
-
-    @property
-    def room(self) -> int:
-        """What it could still reserve if it were alone."""
-        return self._budget.limit - self.held
 
     def reserve(self, size: int, purpose: str) -> None:
         """Hold `size` bytes more, or raise. A negative size corrects an estimate that was too high."""

@@ -1,12 +1,10 @@
-"""Compiling kernels: once for each mix of dtypes, cached on disk, and never on a thread that must not wait."""
+"""Compiling kernels: once for each mix of dtypes, and cached on disk."""
 
 import hashlib
 import inspect
 import logging
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
 from typing import Annotated, Any, Generic, ParamSpec, TypeAlias, TypeVar, cast
@@ -33,20 +31,6 @@ saved: list[str] = []  # the variants that this process has compiled into the di
 
 _log = logging.getLogger("opwire")
 _lock = threading.Lock()
-_may_compile = ContextVar("may_compile", default=True)
-
-
-class NotCompiled(Exception):
-    """Raised in place of compiling, under `without_compiling`."""
-
-
-@contextmanager
-def without_compiling() -> Iterator[None]:
-    token = _may_compile.set(False)
-    try:
-        yield
-    finally:
-        _may_compile.reset(token)
 
 
 def inline(function: Callable[P, R]) -> Callable[P, R]:
@@ -76,8 +60,6 @@ class kernel(Generic[P, R]):
         # Numba's own dispatch costs more than a small kernel takes, so the arrays' dtypes alone choose the variant.
         key = tuple([values[i].flags.c_contiguous and values[i].dtype for i in self._arrays])
         if (variant := self._variants.get(key)) is None:
-            if not _may_compile.get():
-                raise NotCompiled
             with _lock:
                 variant = self._variants[key] = self._variants.get(key) or self._compile(values)
         return variant(*values)

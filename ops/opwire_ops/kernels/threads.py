@@ -17,8 +17,8 @@ GRAIN = 1 << 17  # elements worth handing to another thread: about 0.1 ms of wor
 Work: TypeAlias = Callable[[int, int], object]
 
 
-class _Call:
-    """The ranges of one call, for whichever threads come. A helper that comes too late finds none."""
+class _Batch:
+    """The ranges of one `in_steps`, for whichever threads come. A helper that comes too late finds none."""
 
     def __init__(self, total: int, step: int, work: Work) -> None:
         self._total, self._step, self._firsts = total, step, iter(range(0, total, step))
@@ -31,7 +31,7 @@ class _Call:
         self._drain()
         for lock in self._helping:
             lock.acquire()
-        self._work = None  # the queue may hold this call for long, but must not hold its arrays
+        self._work = None  # the queue may hold this batch for long, but must not hold its arrays
         if self._errors:
             del self._errors[1:]
             raise self._errors.pop()  # if it stayed, it and its frames would keep each other, and the arrays, alive
@@ -57,20 +57,20 @@ class _Helpers:
     """Threads that start when they are first wanted."""
 
     def __init__(self) -> None:
-        self._calls: SimpleQueue[_Call] = SimpleQueue()
+        self._batches: SimpleQueue[_Batch] = SimpleQueue()
         self._started, self._starting = 0, threading.Lock()
 
-    def invite(self, call: _Call, count: int) -> None:
+    def invite(self, batch: _Batch, count: int) -> None:
         with self._starting:
             while self._started < count:
                 threading.Thread(target=self._serve, name="opwire-kernel", daemon=True).start()
                 self._started += 1
         for _ in range(count):
-            self._calls.put(call)
+            self._batches.put(batch)
 
     def _serve(self) -> None:
         while True:
-            self._calls.get().help()
+            self._batches.get().help()
 
 
 _count: int
@@ -102,9 +102,9 @@ def in_steps(total: int, step: int, work: Work) -> None:
     if total <= step:
         work(0, total)
         return
-    call = _Call(total, step, work)
-    _helpers.invite(call, min(_count, -(-total // step)) - 1)
-    call.lead()
+    batch = _Batch(total, step, work)
+    _helpers.invite(batch, min(_count, -(-total // step)) - 1)
+    batch.lead()
 
 
 def _reset() -> None:

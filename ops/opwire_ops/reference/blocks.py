@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from opwire_ops.core.deadline import give_way
+from opwire_ops.core.deadline import check_deadline
 
 BLOCK = 1 << 15  # elements; their float64 temporaries stay in cache
 
@@ -15,7 +15,7 @@ def blocks(count: int, width: int = 1, size: int = BLOCK) -> Iterator[slice]:
     step = max(1, size // width)
     for first in range(0, count, step):
         if first:
-            give_way()
+            check_deadline()
         yield slice(first, min(first + step, count))
 
 

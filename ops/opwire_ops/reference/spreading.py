@@ -3,7 +3,7 @@
 import numpy as np
 
 from opwire_ops.core import dtypes
-from opwire_ops.core.deadline import give_way
+from opwire_ops.core.deadline import check_deadline
 from opwire_ops.core.dtypes import Array
 from opwire_ops.reference.addresses import Addresses
 from opwire_ops.reference.blocks import blocks, largest_block
@@ -70,7 +70,7 @@ def _products_of_others(values: Array, rows: Array) -> Array:
     starts = np.cumsum(sizes) - sizes
     others = np.ones_like(values)
     for size in np.unique(sizes[sizes > 1]):  # all the segments of one size at once
-        give_way()
+        check_deadline()
         members = order[starts[sizes == size, None] + np.arange(size)]
         for side in (members, members[:, ::-1]):
             others[side[:, 1:]] *= np.cumprod(values[side[:, :-1]], axis=1)

@@ -42,6 +42,8 @@ def execute(
 
 
 class _Run:
+    """One run of a plan, and the values that it has computed so far."""
+
     def __init__(self, plan: Plan, lease: Lease, late: Mapping[Key, Array]) -> None:
         self._plan = plan
         self._lease = lease
@@ -119,7 +121,7 @@ class _Run:
         return outputs
 
     def _read(self, key: Key, step: Step) -> Any:
-        """A gather can take its rows from a patched table as it is."""
+        """A step's input. A patched table is built whole, unless the step is a gather from it."""
         gathers_from_it = isinstance(step.node, RowGather) and key not in step.reads[1:]
         return self._values[key] if gathers_from_it else self._whole(key)
 

@@ -13,9 +13,19 @@ from opwire_ops.runtime.results import Wanted, deliver, destinations, graph_of
 
 
 def run(ops: Wanted, *, feeds: Feeds | None = None, out: Any = None, backend: Backend = "auto") -> Any:
-    """Compute an op here: an array, or a tuple of them if it has several outputs. A list of ops gives a list.
+    """Computes ops in this process.
 
-    `feeds` maps placeholders' names to data. `out` is an array, or one for each output, to write to and return.
+    Args:
+        ops: An op, or a list of ops. They may be built from other ops.
+        feeds: Data for each placeholder, by its name.
+        out: An array, or one for each output, to write the results to.
+        backend: `"numpy"`, `"numba"`, or `"auto"`, which is Numba if it is installed.
+
+    Returns:
+        An array for an op, a tuple of arrays if the op has several outputs, and a list of those for a list of ops.
+
+    Raises:
+        OpwireError: The subclass that a server would answer with, such as `ShapeMismatch` or `IndexOutOfRange`.
     """
     plan = Plan(graph_of(ops), feeds, backend)
     targets = destinations(out, len(plan.graph.outputs))

@@ -1,6 +1,5 @@
 """What a run will do: the nodes that it needs, the pairs that it fuses, and when each value can go."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,15 +20,13 @@ from opwire_ops.graph.tensors import Key, Stored, key_of
 
 Backend: TypeAlias = Literal["auto", "numpy", "numba"]
 
-# The work of one element.
-_SLOWEST_ON_NUMPY = 32
-_SENDING = 16
-
 _ROW_NUMBER_BYTES = 8
 
 
 @dataclass
 class Step:
+    """One node of a plan, with the specs of its inputs."""
+
     node: Op
     specs: list[Spec]
     reads: list[Key | None]  # for each operand, the computed or late value that it needs; None if `specs` has it all
@@ -41,7 +38,7 @@ class Step:
 
 
 class Plan:
-    """It can be run any number of times.
+    """The steps that compute a graph's outputs, in order. A plan can be run any number of times.
 
     `late` has the specs of the leaves whose data comes with each run, which include the stored tensors.
     `into` has a name, or None, to store each output under. `stored` names the tensor that each stored leaf reads.
@@ -78,18 +75,6 @@ class Plan:
         on_numba = {step.on_numba for step in self.steps}
         return "mixed" if len(on_numba) > 1 else "numba" if True in on_numba else "numpy"
 
-    @cached_property
-    def work(self) -> float:
-        """A rough cost of running it and sending its outputs, in the units of `deadline.py`."""
-        total = 0.0
-        for step in self.steps:
-            # Of a table, only the rows that are picked or patched are touched.
-            read = step.specs[1:] if step.patches or isinstance(step.node, RowGather) else step.specs
-            written = [] if step.patches else self.inference.results[step.node]
-            total += _elements([*read, *written]) * (1 if step.on_numba else _SLOWEST_ON_NUMPY)
-        sent = [spec for spec, name in zip(self.inference.outputs, self.into, strict=True) if name is None]
-        return total + _SENDING * _elements(sent)
-
     def _stored_spec(self, key: Key, tensor: Stored) -> Spec:
         if key not in self._late:
             raise InvalidArgument(
@@ -98,7 +83,7 @@ class Plan:
         return self._late[key]
 
     def _needed_steps(self, numba: bool) -> list[Step]:
-        """Back from the outputs. A node is left out if others need only a shape that inference has found."""
+        """The steps that the outputs depend on. A node is left out if only its shape is needed, and is known."""
         needed = {key_of(output)[0] for output in self.graph.outputs}
         steps = []
         for node in reversed(self.graph.nodes):
@@ -152,11 +137,6 @@ class Plan:
         for key, step in last_use.items():
             if key not in kept:
                 step.frees.append(key)
-
-
-def _elements(specs: list[Spec]) -> float:
-    """An empty axis counts as one, since the other axes may still be walked."""
-    return sum([math.inf if None in spec.shape else math.prod(filter(None, spec.shape)) for spec in specs])
 
 
 def _pays_to_fuse(gather: Step, rows: Spec, segment_ids: Spec) -> bool:

@@ -1,50 +1,142 @@
-"""Compiling the common signatures ahead of time. `python -m opwire_ops.runtime.warm_up` fills the disk cache.
+"""Compiling kernels ahead of their use. `python -m opwire_ops.runtime.warm_up` fills the disk cache.
 
-With a process id as its argument, it is that process's second compiler, and stops if that process dies.
+A kernel is compiled by running a tiny op that uses it. With a process id as its argument, this module is that
+process's second compiler, and stops if that process dies.
 """
 
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from typing import TypeAlias
 
 import numpy as np
 
 from opwire_ops import catalog as ops
+from opwire_ops.catalog.gather import RowGather
+from opwire_ops.catalog.scatter import TableScatter
+from opwire_ops.catalog.segment import SegmentReduction
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
 from opwire_ops.graph.op import Op
 from opwire_ops.kernels import jit, threads
+from opwire_ops.reference.reductions import Fold, Reduction
 from opwire_ops.runtime.local import run
+from opwire_ops.runtime.planning import Plan, Step
+
+# Some kernels: a function that makes the ops that use them, and the dtype of the one element that it is given.
+KernelSet: TypeAlias = tuple[Callable[[Array], list[Op]], str]
+
+_compiled: set[KernelSet] = set()
 
 
-def _samples() -> list[Op]:
-    """Each kernel on float32 and float64 data and int32 and int64 indices, and a move of every word size."""
-    samples: list[Op] = [ops.Gather(np.ones(1, f"u{size}"), np.zeros(1, np.int32)) for size in (1, 2, 4, 8)]
-    for dtype in (np.float32, np.float64):
-        x = np.ones(1, dtype)
-        samples += [
-            ops.UnsortedSegmentSum(x, [0], 1),  # as a run
-            ops.UnsortedSegmentSum(x, [0], 2),  # as a stretch
-            ops.UnsortedSegmentMaxBp(x, [0], x, 1),
-            ops.UnsortedSegmentProdBp(x, [0], x, 1),
-            ops.ScatterUpdate(x, [0], x),
-            ops.MergeAddOp(x),
-            ops.MergeMaxIndex(x),
-            ops.Digamma(x),
-        ]
+def _locating(index: Array) -> list[Op]:
+    return [ops.Gather([0.0, 0.0], index)]
+
+
+def _taking(word: Array) -> list[Op]:
+    return [ops.Gather(word, [0])]
+
+
+def _putting(word: Array) -> list[Op]:
+    return [ops.ScatterUpdate(word, [0], word)]
+
+
+def _folding(x: Array) -> list[Op]:
+    return [ops.UnsortedSegmentMax(x, [0], 1)]
+
+
+def _summing(x: Array, reduce: Callable[..., Op] = ops.UnsortedSegmentSum) -> list[Op]:
+    """A sum's loop depends on its sizes: these take runs, stretches, tiles and a sort by row."""
     ids = np.arange(threads.GRAIN // 4)[::-1]
-    sorted_by_row = ops.UnsortedSegmentSum(np.ones((ids.size, 8)), ids, ids.size)
-    whole_numbers = [ops.UnsortedSegmentSum([1], [0], 1), ops.UnsortedSegmentSum([1], [0], 2), ops.MergeAddOp([1])]
-    return [*samples, sorted_by_row, *whole_numbers]  # the last are what a JSON body often has
+    rows = np.broadcast_to(x, (ids.size, 8))
+    return [reduce(x, [0], 1), reduce(x, [0], 2), reduce(x, [0], 1 << 21), reduce(rows, ids, ids.size)]
 
 
-def warm() -> None:
-    first, *rest = _samples()
-    run(first, backend="numba")
+def _averaging(x: Array) -> list[Op]:
+    return _summing(x, ops.UnsortedSegmentMean)
+
+
+def _sharing_ties(x: Array) -> list[Op]:
+    return [ops.UnsortedSegmentMaxBp(x, [0], x, 1)]
+
+
+def _multiplying_others(x: Array) -> list[Op]:
+    return [ops.UnsortedSegmentProdBp(x, [0], x, 1)]
+
+
+def _merging(x: Array) -> list[Op]:
+    return [ops.MergeAddOp(x), ops.MergeAvg(x)]
+
+
+def _ranking(x: Array) -> list[Op]:
+    return [ops.MergeMaxIndex(x), ops.MergeMaxIndex(x, dtype=10)]
+
+
+def _digamma(x: Array) -> list[Op]:
+    return [ops.Digamma(x)]
+
+
+_WORDS = ("uint8", "uint16", "uint32", "uint64")  # rows are copied as words, whatever their dtype
+_FOR_FLOATS = (_summing, _folding, _sharing_ties, _multiplying_others, _merging, _ranking, _digamma)
+_COMMON: list[KernelSet] = [
+    *((_locating, index) for index in ("int64", "int32")),
+    *((_taking, word) for word in _WORDS),
+    *((_putting, word) for word in _WORDS[2:]),
+    *((kernels, dtype) for dtype in ("float32", "float64") for kernels in _FOR_FLOATS),
+    *((kernels, "int64") for kernels in (_summing, _folding, _merging)),  # what a JSON body often has
+]
+
+
+def uncompiled(plan: Plan) -> set[KernelSet]:
+    """The kernels that the plan may call, whichever loops its data leads to, less those that are compiled."""
+    return {kernels for step in plan.steps if step.on_numba for kernels in _kernels_of(step)} - _compiled
+
+
+def _kernels_of(step: Step) -> list[KernelSet]:
+    node, operands = step.node, list(zip(step.node._operands, step.specs, strict=True))
+    dtype = next((spec.dtype for operand, spec in operands if operand.role.shared), "float64")
+    indices = [(_locating, spec.dtype) for operand, spec in operands if operand.role.kind == "index"]
+    words = [word for word in _WORDS if dtypes.NUMPY[word].itemsize >= dtypes.NUMPY[dtype].itemsize]
+    indexing: list[KernelSet] = [*indices, *((_taking, word) for word in words)]
+    reduction: Reduction | None = getattr(node, "_reduction", None)
+    if isinstance(node, RowGather):
+        return indexing
+    if isinstance(node, TableScatter):
+        return indexing + ([(_folding, dtype)] if reduction else [(_putting, word) for word in words])
+    if isinstance(node, ops.ScatterNd):
+        return [*indexing, (_summing, dtype)]
+    if isinstance(node, ops.MergeMaxBp):
+        return [*indexing, (_sharing_ties, dtype)]
+    if reduction and isinstance(node, SegmentReduction):
+        adding = _summing if reduction.dtype(dtype) == dtype else _averaging  # a mean of integers is a float
+        return [*indexing, (adding if reduction.fold is Fold.ADD else _folding, dtype)]
+    if reduction and indices:  # a segment reduction's gradient
+        spreading = _sharing_ties if reduction.selects else _multiplying_others
+        return indexing if reduction.fold is Fold.ADD else [*indexing, (spreading, dtype)]
+    if isinstance(node, ops.MergeMaxIndex):
+        return [(_ranking, dtype)]
+    if isinstance(node, ops.Digamma):
+        return [(_digamma, dtype)]
+    return [(_merging, dtype)] if reduction else []
+
+
+def compile_kernels(kernels: KernelSet) -> None:
+    """Compiles them, or loads them from the disk cache, unless that is done."""
+    if kernels not in _compiled:
+        make_ops, dtype = kernels
+        run(make_ops(np.ones(1, dtypes.NUMPY[dtype])), backend="numba")
+        _compiled.add(kernels)
+
+
+def warm_up() -> None:
+    """Compiles the kernels for float32 and float64 data, and int32 and int64 indices."""
+    compile_kernels(_COMMON[0])
     cache_is_cold = bool(jit.saved)
     with _second_compiler() if cache_is_cold and threads.count() > 1 else nullcontext():
-        for sample in rest:
-            run(sample, backend="numba")
+        for kernels in _COMMON:
+            compile_kernels(kernels)
 
 
 @contextmanager
@@ -59,13 +151,13 @@ def _second_compiler() -> Iterator[None]:
 
 
 def _compile_for(parent: int) -> None:
-    for sample in reversed(_samples()):
+    for kernels in reversed(_COMMON):
         if os.getppid() == parent:
-            run(sample, backend="numba")
+            compile_kernels(kernels)
 
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
         _compile_for(int(sys.argv[1]))
     else:
-        warm()
+        warm_up()

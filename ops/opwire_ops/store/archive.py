@@ -10,6 +10,8 @@ _END = bytes(2 * tarfile.BLOCKSIZE)
 
 
 class Archive:
+    """A tar of some open files, whose size is known before any of it is read."""
+
     def __init__(self, files: Mapping[str, BinaryIO]) -> None:
         self._members = [(_describe(name, file), file) for name, file in files.items()]
         self.size = sum(len(member.tobuf()) + member.size + len(_padding(member)) for member, _ in self._members)
@@ -22,6 +24,10 @@ class Archive:
             yield from read_chunks(file, 0, member.size)
             yield _padding(member)
         yield _END
+
+    def close(self) -> None:
+        for _, file in self._members:
+            file.close()
 
 
 def read_chunks(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:

@@ -22,11 +22,15 @@ _log = logging.getLogger("opwire")
 
 
 class Replace(msgspec.Struct, tag="replace"):
+    """A staged file takes the place of `file`."""
+
     file: File
     staged: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 
 
 class Remove(msgspec.Struct, tag="remove"):
+    """`file` is deleted."""
+
     file: File
 
 

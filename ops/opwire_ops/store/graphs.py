@@ -5,38 +5,73 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from opwire_ops.core.errors import InvalidArgument, show
 from opwire_ops.core.memory import Budget, Lease
 from opwire_ops.core.spec import Spec
+from opwire_ops.graph import registry
+from opwire_ops.runtime.computation import Computation
 from opwire_ops.store import FORMAT
-from opwire_ops.wire.graphs import GraphText, read_graph_text
+from opwire_ops.wire.graphs import GraphDefinition
+from opwire_ops.wire.linking import Node
 from opwire_ops.wire.msgpack_values import MsgpackValue
-from opwire_ops.wire.requests import Request
+from opwire_ops.wire.tensors import read_tensor
 from opwire_ops.wire.values import Allowance
 from opwire_ops.wire.writing import Piece, to_msgpack
 
 
 @dataclass(frozen=True, eq=False)
 class SavedGraph:
-    text: GraphText
-    request: Request  # over placeholders
-    inputs: dict[str, Spec]  # that are open
+    """A graph as it was written, and as ops over placeholders for its open inputs."""
+
+    definition: GraphDefinition
+    computation: Computation
+    open_inputs: dict[str, Spec]
 
     @classmethod
-    def of(cls, text: GraphText) -> "SavedGraph":
-        return cls(text, text.link(), {name: x for name, x in text.inputs.items() if isinstance(x, Spec)})
-
-    def summary(self, name: str) -> dict[str, Any]:
-        inputs = {key: {"dtype": spec.dtype, "shape": spec.shape} for key, spec in self.inputs.items()}
-        return {"name": name, "inputs": inputs, "outputs": self.request.names}
+    def of(cls, definition: GraphDefinition) -> "SavedGraph":
+        open_inputs = {name: x for name, x in definition.inputs.items() if isinstance(x, Spec)}
+        return cls(definition, definition.link(), open_inputs)
 
     def file_contents(self) -> list[Piece]:
-        return to_msgpack("inputs", self.text.inputs, self.text.without_inputs() | {"format": FORMAT})
+        return to_msgpack("inputs", self.definition.inputs, self.definition.without_inputs() | {"format": FORMAT})
+
+
+class _Stamp(msgspec.Struct):
+    """The one field that every format has."""
+
+    format: Any = None
+
+
+class _Node(msgspec.Struct):
+    """A node in the file. `op` is a descriptor."""
+
+    name: str
+    op: dict[str, Any]
+    inputs: list[str]
+
+
+class _File(msgspec.Struct):
+    """The file's fields."""
+
+    inputs: dict[str, msgspec.Raw]
+    nodes: list[_Node]
+    outputs: list[str]
+    grad: dict[str, Any] = {}
+    backend: str = "auto"
+    into: list[str | None] | None = None
 
 
 def read_saved_graph(contents: mmap.mmap) -> SavedGraph:
+    """The graph in a mapped file. Its arrays stay in the map."""
     unlimited = Allowance(sys.maxsize, Lease(Budget(sys.maxsize)))  # the limits held when it was saved
-    fields = MsgpackValue.root(memoryview(contents), unlimited).entries()
-    if (version := fields.pop("format").scalar() if "format" in fields else None) != FORMAT:
-        raise InvalidArgument(f"it has format {show(version)}, and this opwire reads {FORMAT}")
-    return SavedGraph.of(read_graph_text(fields, specs=True))
+    try:
+        if (version := msgspec.msgpack.decode(contents, type=_Stamp).format) != FORMAT:
+            raise InvalidArgument(f"it has format {show(version)}, and this opwire reads {FORMAT}")
+        file = msgspec.msgpack.decode(contents, type=_File)
+        inputs = {name: read_tensor(MsgpackValue(raw, unlimited)) for name, raw in file.inputs.items()}
+        nodes = [Node(x.name, registry.find(x.op.pop("name")), x.op, x.inputs) for x in file.nodes]
+        return SavedGraph.of(GraphDefinition(inputs, nodes, file.outputs, file.grad, file.backend, file.into))
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InvalidArgument(str(error)) from None

@@ -18,9 +18,9 @@ from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.errors import InvalidArgument
 from opwire_ops.store import FORMAT
 from opwire_ops.store.changes import Change, Patch, Remove, Replace, is_unbegun, make
-from opwire_ops.store.disk import file_size, flush, opened, unlock, write_at
+from opwire_ops.store.disk import file_size, flush, opened, try_lock, unlock, write_at
 from opwire_ops.store.layout import GRAPH, JOURNAL, STAGING, all_files
-from opwire_ops.store.locks import wait_for_lock
+from opwire_ops.store.locks import wait_for
 
 LIMIT = 16 * 2**20  # a journal that has grown past this is emptied, by a checkpoint
 SECTOR = 512  # the header and each record start one, so a power cut in one write cannot tear an earlier one
@@ -77,7 +77,7 @@ def locked_journal(root: Path, deadline: Deadline, *, replay: bool = False) -> I
     `replay` also redoes the records that are made, whose changes a power cut may have lost.
     """
     with opened(root / JOURNAL, os.O_RDWR) as descriptor:
-        wait_for_lock(descriptor, deadline, exclusive=True)
+        wait_for(lambda: try_lock(descriptor, exclusive=True), deadline)
         try:
             yield Journal(root, descriptor, replay)
         finally:
@@ -85,6 +85,8 @@ def locked_journal(root: Path, deadline: Deadline, *, replay: bool = False) -> I
 
 
 class Journal:
+    """The open journal of a store, for whoever holds its lock."""
+
     def __init__(self, root: Path, descriptor: int, replay: bool) -> None:
         self._root, self._descriptor = root, descriptor
         header = os.pread(descriptor, _HEADER.size, 0).ljust(_HEADER.size, b"\0")

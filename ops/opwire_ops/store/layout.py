@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +13,12 @@ from opwire_ops.core.names import STORED_NAME, check_stored_name
 # No name starts with a dot, so none can clash with these.
 JOURNAL, LOCKS, STAGING = ".opwire/journal", ".opwire/locks", ".opwire/staging"
 
+MOST_SUGGESTED = 32  # names that a missing one is compared with, so that a miss costs little in a large store
+
 
 class Kind(NamedTuple):
+    """A kind of stored thing, tensors or graphs, and how their files are named."""
+
     noun: str
     folder: str
     suffix: str
@@ -21,14 +26,15 @@ class Kind(NamedTuple):
     def file(self, name: str) -> str:
         return f"{self.folder}{check_stored_name(name)}{self.suffix}"
 
-    def names(self, root: Path) -> list[str]:
+    def names(self, root: Path, most: int | None = None) -> list[str]:
+        """The names in the store, in order. With `most`, only so many of its folder's entries are looked at."""
         pattern = re.compile(f"({STORED_NAME}){re.escape(self.suffix)}")
         with suppress(FileNotFoundError), os.scandir(root / self.folder) as entries:
-            return sorted(match[1] for entry in entries if (match := pattern.fullmatch(entry.name)))
+            return sorted(match[1] for entry in islice(entries, most) if (match := pattern.fullmatch(entry.name)))
         return []
 
     def missing(self, root: Path, name: str) -> NotFound:
-        return NotFound(f"there is no {self.noun} {show(name)}{suggest(name, self.names(root))}")
+        return NotFound(f"there is no {self.noun} {show(name)}{suggest(name, self.names(root, MOST_SUGGESTED))}")
 
     def damaged(self, name: str, cause: object) -> InvalidArgument:
         return InvalidArgument(f"the file of {self.noun} {show(name)} is damaged ({cause}); put it again or delete it")

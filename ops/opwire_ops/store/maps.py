@@ -3,22 +3,28 @@
 import errno
 import mmap
 import os
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Generic, TypeVar
+from typing import Any, BinaryIO, Generic, TypeVar
 
-from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.errors import OpwireError, Overloaded
-from opwire_ops.store.layout import Kind
+from opwire_ops.core.limits import MAX_STORED
+from opwire_ops.store.graphs import read_saved_graph
+from opwire_ops.store.layout import GRAPH, TENSOR, Kind
+from opwire_ops.store.tensor_file import read_table
 
 T = TypeVar("T")
 
+_GRAPHS_KEPT = 128  # built and ready to run, in each process
 _HEAD = 64  # bytes that are compared each time, to notice a file that was overwritten where it lies
 
 
 @dataclass(frozen=True)
 class _Map(Generic[T]):
+    """One mapped file, and what it was parsed into."""
+
     value: T
     contents: mmap.mmap
     path: str
@@ -34,18 +40,25 @@ class _Map(Generic[T]):
 
 
 class Maps(Generic[T]):
-    def __init__(self, root: Path, kind: Kind, parse: Callable[[mmap.mmap], T], most: int) -> None:
-        self._root, self._kind, self._parse, self._most = root, kind, parse, most
-        self._kept: dict[str, _Map[T]] = {}
+    """The files of one kind, each mapped and parsed when it is first wanted, and again when it has been replaced.
 
-    def get(self, name: str, deadline: Deadline) -> T:
+    With `read_ahead` off, touching a page reads only that page from the disk, which suits lookups of scattered rows.
+    """
+
+    def __init__(
+        self, root: Path, kind: Kind, parse: Callable[[mmap.mmap], T], most_kept: int, *, read_ahead: bool = True
+    ) -> None:
+        self._root, self._kind, self._parse, self._most_kept = root, kind, parse, most_kept
+        self._read_ahead = read_ahead
+        self._kept: OrderedDict[str, _Map[T]] = OrderedDict()
+
+    def get(self, name: str) -> T:
+        """What the file of this name holds now. Raises `NotFound`, or `InvalidArgument` if the file is damaged."""
         if (kept := self._kept.get(name)) is None or not kept.is_current():
-            deadline.before_waiting()
             with self.open(name) as file:
-                kept = self._map(name, file)
-            for oldest in list(self._kept)[: 1 - self._most]:
-                self._kept.pop(oldest, None)
-            self._kept[name] = kept
+                kept = self._kept[name] = self._map(name, file)
+            if len(self._kept) > self._most_kept:
+                self._kept.popitem(last=False)
         return kept.value
 
     def open(self, name: str) -> BinaryIO:
@@ -66,6 +79,8 @@ class Maps(Generic[T]):
         if not (status := os.fstat(file.fileno())).st_size:
             raise self._kind.damaged(name, "it is empty")
         contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if not self._read_ahead:
+            contents.madvise(mmap.MADV_RANDOM)
         try:
             value = self._parse(contents)
         except OpwireError as error:
@@ -73,10 +88,31 @@ class Maps(Generic[T]):
         return _Map(value, contents, str(file.name), (status.st_ino, status.st_size, contents[:_HEAD]))
 
     def forget(self, name: str) -> None:
+        """Unmaps the file, once nothing uses its arrays."""
         self._kept.pop(name, None)
 
     def forget_stale(self) -> None:
-        """A file that was replaced or deleted keeps its disk space for as long as any process has it mapped."""
+        """Unmaps the files that were replaced or deleted, which keep their disk space while they are mapped."""
         for name, kept in list(self._kept.items()):
             if not kept.is_current():
                 self.forget(name)
+
+
+class Mapped:
+    """All of one store's maps. A tensor is mapped twice, since reading ahead helps a scan and ruins a lookup."""
+
+    def __init__(self, root: Path) -> None:
+        self.tables = Maps(root, TENSOR, read_table, MAX_STORED, read_ahead=False)
+        self.scans = Maps(root, TENSOR, read_table, MAX_STORED)
+        self.graphs = Maps(root, GRAPH, read_saved_graph, _GRAPHS_KEPT)
+
+    def of(self, kind: Kind) -> Maps[Any]:
+        return self.tables if kind is TENSOR else self.graphs
+
+    def forget(self, kind: Kind, name: str) -> None:
+        for maps in (self.tables, self.scans) if kind is TENSOR else (self.graphs,):
+            maps.forget(name)
+
+    def forget_stale(self) -> None:
+        for maps in (self.tables, self.scans, self.graphs):
+            maps.forget_stale()

@@ -39,14 +39,18 @@ class Staged:
                 write_at(self._descriptor, data[start : start + _PIECE], self._written + start)
         self._written += len(data)
 
-    def finish(self) -> Replace:
+    @property
+    def change(self) -> Replace:
+        return Replace(self.file, self.path.name)
+
+    def finish(self) -> None:
+        """Flushes it to disk, which must come before its commit."""
         with reporting_a_full_disk():
             os.fsync(self._descriptor)
             flush(self.path.parent)
-        return Replace(self.file, self.path.name)
 
     def close(self, *, keep: bool = False) -> None:
-        """It never fails, since it may follow a commit; `sweep` removes what it could not."""
+        """Removes the file, unless it is to be kept. This may follow a commit, so it never fails; `sweep` mops up."""
         descriptor, self._descriptor = self._descriptor, -1
         if descriptor >= 0:
             with suppress(OSError):

@@ -24,6 +24,8 @@ _ALIGNMENT = 64  # a cache line, so that rows straddle as few as they can
 
 
 class _Described(msgspec.Struct):
+    """A tensor as the file's header describes it."""
+
     dtype: str
     shape: list[int]
     data_offsets: tuple[int, int]

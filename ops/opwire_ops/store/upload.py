@@ -21,13 +21,14 @@ BLOCK = 2**22  # bytes that are converted at one time
 
 
 class Upload:
-    """Give it the file's first bytes, up to `npy.LONGEST_HEADER` at least; `add` the rest, `finish`, and `publish`.
+    """An `.npy` file that is being written to the store's staging folder.
 
+    Make it from the file's first `npy.LONGEST_HEADER` bytes or more, `add` the rest, `finish`, and publish `staged`.
     Any thread may `close` it at any time: that waits for the step under way, whose descriptors others would reuse.
     """
 
     def __init__(self, store: Store, name: str, start: memoryview, length: int | None, deadline: Deadline) -> None:
-        self._store, self._name, self._stepping = store, name, threading.Lock()
+        self._stepping = threading.Lock()
         self._layout = layout = npy.read_layout(start)
         self.spec = layout.spec
         self._size, self._received = bytes_of(self.spec) or 0, 0
@@ -35,11 +36,13 @@ class Upload:
             raise self._wrong_length(length - layout.offset)
         header = tensor_file.header(name, self.spec)
         with ExitStack() as stack, reporting_a_full_disk():
-            self._staged = stack.enter_context(closing(store.stage(TENSOR, name, len(header) + self._size, deadline)))
-            self._staged.write(header)
+            self.staged = stack.enter_context(closing(store.stage(TENSOR, name, len(header) + self._size, deadline)))
+            self.staged.write(header)
             # Data that is not as we store it waits in a file with no name, which even a crash does not leave behind.
             plain = layout.dtype.isnative and layout.dtype.kind != "b" and not layout.fortran_order
-            self._raw = None if plain else stack.enter_context(tempfile.TemporaryFile(dir=self._staged.path.parent))
+            self._raw = None if plain else stack.enter_context(tempfile.TemporaryFile(dir=self.staged.path.parent))
+            if self._raw is not None:  # a failure's traceback may keep the file mapped, and so its space in use
+                stack.callback(self._raw.truncate, 0)
             self.add(start[layout.offset :])
             self._files = stack.pop_all()
 
@@ -48,7 +51,7 @@ class Upload:
             raise self._wrong_length("more")
         with self._stepping, reporting_a_full_disk():
             if self._raw is None:
-                self._staged.write(data)
+                self.staged.write(data)
             else:
                 write_at(self._raw.fileno(), data, self._received)
         self._received += len(data)
@@ -58,13 +61,8 @@ class Upload:
             raise self._wrong_length(self._received)
         with self._stepping:
             if self._raw is not None and self._size:
-                with self._raw:
-                    self._convert(self._raw)
-            self._staged.finish()
-
-    def publish(self, deadline: Deadline) -> None:
-        with self._stepping:
-            self._store.publish(TENSOR, self._name, self._staged, deadline)
+                self._convert(self._raw)
+            self.staged.finish()
 
     def close(self) -> None:
         with self._stepping:
@@ -83,7 +81,7 @@ class Upload:
             buffersize=BLOCK // dtype.itemsize,
         )
         for block in blocks:
-            self._staged.write(dtypes.bytes_in(np.asarray(block)))
+            self.staged.write(dtypes.bytes_in(np.asarray(block)))
 
     def _wrong_length(self, found: object) -> Malformed:
         return Malformed(f"the .npy file's header promises {self._size} bytes of data, but the body has {found}")

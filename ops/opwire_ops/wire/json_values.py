@@ -11,21 +11,23 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from opwire_ops.core.deadline import give_way
+from opwire_ops.core.deadline import check_deadline
 from opwire_ops.core.errors import DtypeMismatch, Malformed, show
 from opwire_ops.core.untyped import Untyped, from_flat, join, ragged
-from opwire_ops.wire.values import Allowance, Kind, Scalar, Value, check_nesting, repeated, too_many
+from opwire_ops.wire.values import Allowance, Form, Scalar, Value, check_nesting, repeated, too_many
 
-_KINDS: dict[int, Kind] = {ord("{"): "an object", ord("["): "a list"}
+_FORMS: dict[int, Form] = {ord("{"): "an object", ord("["): "a list"}
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
 _NON_FINITE_RUN = re.compile(rb'(?:NaN|Infinity|-Infinity)[^"]*')
 _NEGATIVE_ZERO = re.compile(rb"-0(?<![eE]-0)(?=[],])")  # as Go and jq write that float
+_QUOTED_INTEGER = re.compile(rb'"(0|-?[1-9][0-9]{0,19})"')
 _COMMA = re.compile(b",")
 _FAULT = re.compile(r"(?<=malformed: ).* \(byte (?P<position>[0-9]+)\)")
+_FEW_ITEMS = 16  # that a list is first read with room for
 _EXCERPT = 40  # bytes of a body that a message quotes
 _BLOCK = 1 << 16  # bytes that are worked on at one time; the copies of one block are too small to count
-_A_MARK = 8  # bytes that finding a shape works in, for each bracket and comma
-_QUOTING = 7  # times its size, that quoting the bare words in a body works in
+_BYTES_PER_MARK = 8  # of working memory that finding a shape takes, for each bracket and comma
+_QUOTING_GROWTH = 7  # quoting a body's bare NaN and Infinity takes up to so many times its size
 
 _decode_raw = msgspec.json.Decoder(Raw).decode
 
@@ -42,20 +44,23 @@ _ENTRIES = dict[_Key, Raw]
 
 
 class JsonValue(Value):
+    """A value in a JSON body."""
+
     format = "JSON"
     _null = b"null"
     _scalar_decoder = msgspec.json.Decoder(Scalar)
+    _takes_quoted_integers = False
 
     @property
-    def kind(self) -> Kind:
-        return _KINDS.get(self.raw[0], "a single value")
+    def kind(self) -> Form:
+        return _FORMS.get(self.raw[0], "a single value")
 
     @classmethod
     def root(cls, body: memoryview, allowance: Allowance) -> Self:
         if bytes(body[: len(codecs.BOM_UTF8)]) == codecs.BOM_UTF8:
             body = body[len(codecs.BOM_UTF8) :]
         if _may_have_bare_words(body):
-            allowance.lease.reserve(room := _QUOTING * len(body), "JSON with NaN or Infinity")
+            allowance.lease.reserve(room := _QUOTING_GROWTH * len(body), "JSON with NaN or Infinity")
             body = memoryview(_quote_non_finite(bytes(body)))
             allowance.lease.release(room - len(body))
         return super().root(body, allowance)
@@ -83,32 +88,49 @@ class JsonValue(Value):
         return dict(zip(keys, entries.values(), strict=True))
 
     def _items(self, most: int) -> list[Raw]:
-        room = 1 << min(most, len(self.raw) // 2).bit_length()
-        items = list(filter(None, msgspec.structs.astuple(_first_items(room).decode(self.raw))))
+        room = _FEW_ITEMS
+        while len(items := _first_items(self.raw, room)) == room and room <= most:
+            room = min(16 * room, 1 << most.bit_length())
         if len(items) > most:
             raise too_many(most)
         return items
+
+    def with_quoted_integers(self) -> "JsonValue":
+        """The same value, in whose numbers `"12"` counts as 12."""
+        quoted = _QUOTED_INTEGER.fullmatch(self.raw)
+        value = JsonValue(quoted[1] if quoted else self.raw, self.allowance)
+        value._takes_quoted_integers = True
+        return value
 
     def numbers(self) -> Untyped:
         return from_flat([-0.0]).reshape(()) if bytes(self.raw[:3]) == b"-0" else super().numbers()
 
     def _numbers(self) -> Untyped:
         if len(self.raw) <= _BLOCK:
-            shape = _shape_of(blocks := [_compact(self.raw)], blocks[0].translate(None, _NOT_PUNCTUATION))
+            shape = _shape_of(blocks := [self._compact(self.raw)], blocks[0].translate(None, _NOT_PUNCTUATION))
             return self._read(blocks, shape)
         lease, marks, blocks = self.allowance.lease, bytearray(), []
         lease.reserve(len(self.raw), "a copy of its JSON")
         for block in _cut_at_commas(self.raw):
-            give_way()
-            blocks.append(_compact(block))
-            lease.reserve(_A_MARK * len(more := blocks[-1].translate(None, _NOT_PUNCTUATION)), "finding its shape")
+            check_deadline()
+            blocks.append(self._compact(block))
+            more = blocks[-1].translate(None, _NOT_PUNCTUATION)
+            lease.reserve(_BYTES_PER_MARK * len(more), "finding its shape")
             marks += more
         shape = _shape_of(blocks, bytes(marks))
-        lease.release(_A_MARK * len(marks))
+        lease.release(_BYTES_PER_MARK * len(marks))
         del marks
         numbers = self._read(blocks, shape)
         lease.release(len(self.raw))
         return numbers
+
+    def _compact(self, block: memoryview) -> bytes:
+        """The block with nothing but numbers, brackets and commas."""
+        text = bytes(block)
+        if self._takes_quoted_integers and b'"' in text:
+            text = b"".join(_QUOTED_INTEGER.split(text))
+        _require_numbers(text)
+        return text.translate(None, b" \t\r\n")
 
     def _read(self, blocks: list[bytes], shape: list[int]) -> Untyped:
         self.allowance.hold_numbers(math.prod(shape))
@@ -116,15 +138,19 @@ class JsonValue(Value):
 
 
 def _syntax_error(complaint: str, body: memoryview) -> Malformed:
-    """msgspec gives a fault's position. The text there is what shows a comment, a single quote or UTF-16."""
+    """msgspec's complaint with the text around the fault, which shows up a comment, a single quote or UTF-16."""
     if fault := _FAULT.search(complaint):
         excerpt = body[max(0, int(fault["position"]) - _EXCERPT // 2) :][:_EXCERPT]
         complaint = f"{fault[0]}, near {show(str(excerpt, errors='replace'))}"
     return Malformed(f"not valid JSON in UTF-8: {complaint}")
 
 
+def _first_items(raw: memoryview, room: int) -> list[Raw]:
+    return list(filter(None, msgspec.structs.astuple(_decoder_of_first_items(room).decode(raw))))
+
+
 @cache
-def _first_items(room: int) -> msgspec.json.Decoder[Any]:
+def _decoder_of_first_items(room: int) -> msgspec.json.Decoder[Any]:
     """A decoder that keeps the first `room` items of a list and skips the rest; `list[Raw]` has no such bound."""
     fields = [(f"item{position}", Raw, Raw()) for position in range(room)]
     return msgspec.json.Decoder(msgspec.defstruct("Items", fields, array_like=True))
@@ -164,13 +190,8 @@ def _cut_at_commas(text: memoryview) -> Iterator[memoryview]:
     yield text[start:]
 
 
-def _compact(block: memoryview) -> bytes:
-    _refuse_strangers(text := bytes(block))
-    return text.translate(None, b" \t\r\n")
-
-
-def _refuse_strangers(text: bytes) -> None:
-    """Objects and other strings, whose brackets and commas would be taken for those of the lists."""
+def _require_numbers(text: bytes) -> None:
+    """Refuses objects and strings, whose brackets and commas would be taken for those of the lists."""
     if b"{" in text:
         raise DtypeMismatch("expected a number, got an object")
     if b'"' in text:
@@ -199,7 +220,7 @@ def _shape_of(blocks: list[bytes], punctuation: bytes) -> list[int]:
 
 
 def _shape_of_first_items(punctuation: bytes, rank: int, empty: bool) -> list[int]:
-    """For the message alone: the lengths above were worked out as if the lists were regular."""
+    """The shape that a ragged list's first items promise, for its error message."""
     marks = np.frombuffer(punctuation, np.uint8)
     depths = np.cumsum((marks == ord("[")).view(np.int8) - (marks == ord("]")), dtype=np.int8)
     shape = []
@@ -212,7 +233,7 @@ def _shape_of_first_items(punctuation: bytes, rank: int, empty: bool) -> list[in
 def _numbers_in(blocks: list[bytes]) -> Iterator[Untyped]:
     for position, block in enumerate(blocks):
         if position:
-            give_way()
+            check_deadline()
         flat = b"[%b]" % block.translate(None, b"[]").removesuffix(b",")
         try:
             numbers = msgspec.json.decode(_NEGATIVE_ZERO.sub(b"-0.0", flat))

@@ -15,6 +15,8 @@ _OUTPUT = re.compile(r"(.+):([0-9]{1,9})")
 
 
 class Node(NamedTuple):
+    """A node as it is written: an op, its descriptor's lists of arguments, and its inputs' names."""
+
     name: str
     op: type[Op]
     arguments: dict[str, Any]

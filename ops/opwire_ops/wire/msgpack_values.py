@@ -9,13 +9,13 @@ import msgpack
 import msgspec
 from msgspec import Raw
 
-from opwire_ops.core.deadline import give_way
+from opwire_ops.core.deadline import check_deadline
 from opwire_ops.core.errors import DtypeMismatch, InvalidArgument
 from opwire_ops.core.untyped import Untyped, flatten, from_flat, join, ragged
-from opwire_ops.wire.values import Kind, Scalar, Value, check_nesting, repeated, too_many
+from opwire_ops.wire.values import Form, Scalar, Value, check_nesting, repeated, too_many
 
 # By a value's first byte: its kind, and how many bytes after that one hold its length.
-_HEADERS: dict[int, tuple[Kind, int]] = {
+_HEADERS: dict[int, tuple[Form, int]] = {
     **dict.fromkeys(range(0x80, 0x90), ("an object", 0)),
     **dict.fromkeys(range(0x90, 0xA0), ("a list", 0)),
     0xC4: ("binary data", 1),
@@ -26,7 +26,7 @@ _HEADERS: dict[int, tuple[Kind, int]] = {
     0xDE: ("an object", 2),
     0xDF: ("an object", 4),
 }
-_SINGLE: tuple[Kind, int] = ("a single value", 0)
+_SINGLE: tuple[Form, int] = ("a single value", 0)
 _NOT_A_NUMBER = "expected a number, got an object, a string or binary data"
 _BLOCK = 1 << 14  # numbers and lists that are Python objects at one time
 _LONGEST = 16  # bytes that one of them can take
@@ -38,15 +38,17 @@ _decode_bin_keyed = msgspec.msgpack.Decoder(dict[bytes, Raw]).decode
 
 
 class MsgpackValue(Value):
+    """A value in a msgpack body."""
+
     format = "msgpack"
     _null = b"\xc0"
     _scalar_decoder = msgspec.msgpack.Decoder(Scalar)
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> Form:
         return _HEADERS.get(self.raw[0], _SINGLE)[0]
 
-    def _header(self, offset: int = 0) -> tuple[Kind, int, int]:
+    def _header(self, offset: int = 0) -> tuple[Form, int, int]:
         """The kind and length of the value at `offset`, and where its contents start."""
         kind, size = _HEADERS.get(self.raw[offset], _SINGLE)
         start = offset + 1 + size
@@ -107,7 +109,7 @@ class MsgpackValue(Value):
         step = _BLOCK // _objects_in(part)
         for done in range(0, length, step or 1):
             if done:
-                give_way()
+                check_deadline()
             if step:
                 items, size = _unpack(self.raw[offset:], min(step, length - done), part, shape)
                 offset += size

@@ -19,6 +19,8 @@ _READERS = {
 
 
 class Layout(NamedTuple):
+    """What a header says of the data that follows it."""
+
     spec: Spec
     dtype: np.dtype[Any]  # with its byte order
     fortran_order: bool

@@ -12,14 +12,30 @@ from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, ShapeMismatch
 from opwire_ops.core.limits import MAX_RANK
 from opwire_ops.core.spec import Shape, Spec, concrete, parse_shape, text
 from opwire_ops.core.untyped import Untyped
-from opwire_ops.graph.tensors import Stored
+from opwire_ops.graph.tensors import Placeholder, Stored, TensorLike
+from opwire_ops.wire.json_values import JsonValue
 from opwire_ops.wire.msgpack_values import MsgpackValue
 from opwire_ops.wire.values import Value, known_fields
+from opwire_ops.wire.writing import Payload
 
 _NUMPY_TYPE = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
 
 
-def read_tensor(value: Value) -> Array | Untyped | Stored | Spec:
+def read_input(label: str, value: Value, *, specs: bool = False) -> Payload:
+    """An op's or a graph's input, whose errors are placed at `label`. With `specs`, it may lack its data."""
+    with within(label):
+        tensor = read_tensor(value)
+        if isinstance(tensor, Spec) and not specs:
+            raise InvalidArgument("the field 'data' is missing; only /infer and a saved graph take a tensor without it")
+    return tensor
+
+
+def as_input(name: str, tensor: Payload) -> TensorLike:
+    """The tensor as an op takes it: one without data becomes a placeholder."""
+    return Placeholder(name, tensor.dtype, tensor.shape) if isinstance(tensor, Spec) else tensor
+
+
+def read_tensor(value: Value) -> Payload:
     """A typed tensor, an untyped one, a stored one, or the spec of one that has no `data`."""
     if value.kind == "binary data":
         raise InvalidArgument("bare binary data has no dtype or shape: send it as the data of a tensor object")
@@ -37,7 +53,7 @@ def read_tensor(value: Value) -> Array | Untyped | Stored | Spec:
     if (data := fields.get("data")) is not None and data.kind != "binary data":
         if data.kind == "a single value" and math.prod(filter(None, shape or ())) > 1:
             raise ShapeMismatch(f"data is {show(data.scalar())}, expected a list of numbers or, in msgpack, bin")
-        return fit_numbers(data.numbers(), shape).typed(dtype)
+        return from_numbers(data, dtype, shape)
     if shape is None:
         raise InvalidArgument("the field 'shape' is missing, and only a list as data could tell it")
     if isinstance(data, MsgpackValue):
@@ -56,7 +72,14 @@ def whole_shape(shape: Shape) -> tuple[int, ...]:
     return concrete(shape)
 
 
-def fit_numbers(numbers: Untyped, shape: Shape | None) -> Untyped:
+def from_numbers(data: Value, dtype: str, shape: Shape | None) -> Array:
+    """A typed tensor's list of numbers. JSON may quote 64-bit integers, since JavaScript would round them."""
+    if dtype in ("int64", "uint64") and isinstance(data, JsonValue):
+        data = data.with_quoted_integers()
+    return _fit_numbers(data.numbers(), shape).typed(dtype)
+
+
+def _fit_numbers(numbers: Untyped, shape: Shape | None) -> Untyped:
     """Numbers that are flat, or nested as `shape` says; lists end at an axis of size 0."""
     if shape is None:
         return numbers
@@ -79,7 +102,7 @@ def from_bytes(data: memoryview, dtype: np.dtype[Any], shape: tuple[int, ...]) -
 
 
 def _read_msgpack_numpy(fields: dict[str, Value]) -> Array:
-    """That library's own decoder would unpickle an object array, so only plain numeric types get through."""
+    """An array as msgpack-numpy writes it. Only numeric types get through, since its object arrays are pickles."""
     code = fields["type"].scalar() if fields["type"].kind == "a single value" else fields["type"].kind
     if not isinstance(code, str) or not _NUMPY_TYPE.fullmatch(code):
         raise DtypeMismatch(f"a msgpack-numpy array's type is {show(code)}, expected a numeric one such as '<f4'")

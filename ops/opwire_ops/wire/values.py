@@ -5,12 +5,11 @@ Decoding a whole body first would let a few megabytes of empty lists become a gi
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 import msgspec
 
-from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.errors import InvalidArgument, Malformed, TooLarge, show, unknown_field
 from opwire_ops.core.limits import MAX_RANK
 from opwire_ops.core.memory import Lease
@@ -18,10 +17,9 @@ from opwire_ops.core.untyped import Untyped, check_depth, from_flat
 
 A = TypeVar("A")
 R = TypeVar("R")
-Kind: TypeAlias = Literal["an object", "a list", "binary data", "a single value"]
+Form: TypeAlias = Literal["an object", "a list", "binary data", "a single value"]
 Scalar: TypeAlias = bool | int | float | str | None
 
-_WORK_A_BYTE = 32
 _MOST_FIELDS = 64  # more than any object has, so that a few strays get the better message
 
 
@@ -31,12 +29,10 @@ class Allowance:
 
     limit: int
     lease: Lease
-    deadline: Deadline = field(default_factory=Deadline)
     spent: int = 0
 
     def spend(self, size: int) -> None:
         self.spent += size
-        self.deadline.afford(_WORK_A_BYTE * self.spent)
         if self.spent > self.limit:
             raise TooLarge(
                 f"the body has over {self.limit} bytes outside bin values (max_json_bytes); "
@@ -67,7 +63,7 @@ class Value(ABC):
 
     @property
     @abstractmethod
-    def kind(self) -> Kind: ...
+    def kind(self) -> Form: ...
 
     @property
     def is_null(self) -> bool:
@@ -101,7 +97,7 @@ class Value(ABC):
         self.allowance.spend(len(self.raw))
         return self._numbers()
 
-    def _expect(self, kind: Kind) -> None:
+    def _expect(self, kind: Form) -> None:
         if self.kind != kind:
             got = show(self.scalar()) if self.kind == "a single value" else self.kind
             raise InvalidArgument(f"expected {kind}, got {got}")

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
+import msgpack
 import msgspec
 import numpy as np
 
 from opwire_ops.core import dtypes
-from opwire_ops.core.deadline import give_way
+from opwire_ops.core.deadline import check_deadline
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import TooLarge
 from opwire_ops.core.spec import Spec
@@ -39,26 +40,44 @@ _pack = msgspec.msgpack.Encoder().encode
 
 
 def to_msgpack(key: str, tensors: Sequence[Payload] | dict[str, Payload], rest: Mapping[str, Any]) -> list[Piece]:
-    """An object with `tensors` under `key`, and then the plain values of `rest`, which has fewer than 15."""
-    named = isinstance(tensors, dict)
-    pending = bytearray(b"%c%b%c" % (0x81 + len(rest), _pack(key), 0xDF if named else 0xDD) + len(tensors).to_bytes(4))
-    pieces: list[Piece] = []
-    sent = 0
-    for name, tensor in tensors.items() if isinstance(tensors, dict) else enumerate(tensors):
-        if named:
-            pending += _pack(name)
-        if not isinstance(tensor, np.ndarray):
-            pending += _pack(_plain(tensor))
-            continue
-        pending += msgpack_head(dtypes.name_of(tensor.dtype), tensor.shape, (sent + len(pending)) % 8)
-        if len(data := dtypes.bytes_in(tensor)) < _SMALL:
-            pending += data
+    """An object with `tensors`, a list or a dict, under `key`, and then the plain values of `rest`."""
+    body, headers = _MsgpackBody(), msgpack.Packer(buf_size=8)
+    body.add(headers.pack_map_header(1 + len(rest)) + _pack(key))
+    if isinstance(tensors, dict):
+        body.add(headers.pack_map_header(len(tensors)))
+        for name, tensor in tensors.items():
+            body.add(_pack(name))
+            body.add_tensor(tensor)
+    else:
+        body.add(headers.pack_array_header(len(tensors)))
+        for tensor in tensors:
+            body.add_tensor(tensor)
+    for name, value in rest.items():
+        body.add(_pack(name) + _pack(value))
+    return [bytes(piece) if isinstance(piece, bytearray) else piece for piece in body.pieces if piece]
+
+
+class _MsgpackBody:
+    """A body that is being written. Small parts are joined, and each large array stays a piece of its own."""
+
+    def __init__(self) -> None:
+        self._joined, self._size = bytearray(), 0
+        self.pieces: list[bytearray | Piece] = [self._joined]
+
+    def add(self, data: Piece) -> None:
+        self._size += len(data)
+        if len(data) < _SMALL:
+            self._joined += data
         else:
-            pieces += [bytes(pending), data]
-            sent += len(pending) + len(data)
-            pending.clear()
-    pending += memoryview(_pack(rest))[1:]
-    return [*pieces, bytes(pending)] if pending else pieces
+            self._joined = bytearray()
+            self.pieces += [data, self._joined]
+
+    def add_tensor(self, tensor: Payload) -> None:
+        if isinstance(tensor, np.ndarray):
+            self.add(msgpack_head(dtypes.name_of(tensor.dtype), tensor.shape, self._size % 8))
+            self.add(dtypes.bytes_in(tensor))
+        else:
+            self.add(_pack(_plain(tensor)))
 
 
 @lru_cache(maxsize=1024)
@@ -79,8 +98,10 @@ def _plain(tensor: Untyped | Spec | Stored) -> Any:
     return {"ref": tensor.name} if isinstance(tensor, Stored) else {"dtype": tensor.dtype, "shape": tensor.shape}
 
 
-def to_json(key: str, tensors: Sequence[Payload] | dict[str, Payload], rest: Mapping[str, Any]) -> list[Piece]:
-    """As `to_msgpack`, in strict JSON."""
+def to_json(
+    key: str, tensors: Sequence[Payload] | dict[str, Payload], rest: Mapping[str, Any], quote_int64: bool = False
+) -> list[Piece]:
+    """As `to_msgpack`, in strict JSON. With `quote_int64`, the values of int64 and uint64 tensors are strings."""
     encode = msgspec.json.encode
     if isinstance(tensors, dict):
         brackets, entries = b"{}", [(encode(name) + b":", tensor) for name, tensor in tensors.items()]
@@ -89,8 +110,11 @@ def to_json(key: str, tensors: Sequence[Payload] | dict[str, Payload], rest: Map
     text = bytearray(b"{" + encode(key) + b":" + brackets[:1])
     for position, (label, tensor) in enumerate(entries):
         text += (b"," if position else b"") + label
-        for part in json_tensor(tensor) if isinstance(tensor, np.ndarray) else [_strict_json(_plain(tensor))]:
-            text += part
+        if isinstance(tensor, np.ndarray):
+            for part in json_tensor(tensor, quote_int64):
+                text += part
+        else:
+            text += _strict_json(_plain(tensor))
     text += brackets[1:] + b"," + encode(rest)[1:]
     return [memoryview(text)]
 
@@ -101,25 +125,27 @@ def _strict_json(plain: Any) -> bytes:
 
 
 def json_bound(tensor: Payload) -> int:
-    """The JSON of its numbers is no longer: 25 bytes hold any float64 and its comma."""
+    """The most bytes that the tensor's numbers take as JSON. Any float64 and its comma fit in 25."""
     if isinstance(array := tensor.values if isinstance(tensor, Untyped) else tensor, Spec | Stored):
         return 0
     return 25 * array.size if dtypes.name_of(array.dtype) in dtypes.FLOATS else (3 * array.itemsize + 3) * array.size
 
 
-def json_tensor(array: Array) -> Iterator[bytes]:
+def json_tensor(array: Array, quote_int64: bool = False) -> Iterator[bytes]:
+    """A typed tensor as JSON, a block at a time."""
     yield (msgspec.json.encode({"dtype": dtypes.name_of(array.dtype), "shape": array.shape})[:-1] + b',"data":[')
-    yield from json_numbers(array)
+    yield from json_numbers(array, quote_int64)
     yield b"]}"
 
 
-def json_numbers(array: Array) -> Iterator[bytes]:
-    flat = array.ravel()
+def json_numbers(array: Array, quote_int64: bool) -> Iterator[bytes]:
+    """The array's numbers in C order, with commas between them, a block at a time."""
+    flat, quoted = array.ravel(), quote_int64 and array.dtype.kind in "iu" and array.itemsize == 8
     for first in range(0, flat.size, _BLOCK):
         if first:
-            give_way()
+            check_deadline()
         block = flat[first : first + _BLOCK]
-        numbers = block.tolist()
+        numbers = list(map(str, block.tolist())) if quoted else block.tolist()
         with np.errstate(invalid="ignore"):
             for position in np.flatnonzero(~np.isfinite(block)).tolist():
                 numbers[position] = _SPELLINGS[str(numbers[position])]

@@ -8,7 +8,7 @@ import httpx
 import numpy as np
 import pytest
 import trustme
-from starlette.routing import Mount
+from fastapi.routing import iter_route_contexts
 
 import opwire
 from opwire_app.main import create_app
@@ -16,7 +16,8 @@ from opwire_app.settings import Settings
 from tests.support.servers import COMMAND, JSON, Server, environment, free_port, refusal
 
 WRITE, READ = "write-0123456789", "read-0123456789"
-PUBLIC = {"/", "/docs", "/openapi.json", "/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready"}
+DOCS = {"/", "/docs", "/docs/oauth2-redirect", "/openapi.json"}
+PUBLIC = {*DOCS, "/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready"}
 NEGATE = {"inputs": {"x": [1]}, "nodes": [{"name": "y", "op": {"name": "neg"}, "inputs": ["x"]}], "outputs": ["y"]}
 
 
@@ -31,7 +32,7 @@ def guarded():
 
 
 def test_each_route_needs_the_right_token(guarded, tmp_path, thread_count):
-    routes = [route for route in create_app(Settings(store=tmp_path)).routes if not isinstance(route, Mount)]
+    routes = [route for route in iter_route_contexts(create_app(Settings(store=tmp_path)).routes) if route.methods]
     assert len(routes) > 25
     assert {route.path for route in routes} > PUBLIC
     for route in routes:
@@ -106,17 +107,18 @@ def test_https_with_a_read_only_store(tmp_path):
         plain = opwire.Client(server.url.replace("https", "http"))
         with plain, pytest.raises(opwire.ConnectionFailed, match="use an https URL"):
             plain.ops()
-        idle = socket.create_connection(("127.0.0.1", server.port), timeout=20)
-        with trusting.wrap_socket(idle, server_hostname="127.0.0.1") as idle:
-            idle.sendall(b"GET /health/live HTTP/1.1\r\nconnection: close\r\n\r\n")
-            assert idle.makefile("rb").read().endswith(b'{"status":"live"}')
-            assert socket.socket.recv(idle, 1) == b""  # the server does not wait for this end to say goodbye
         np.testing.assert_array_equal(asyncio.run(negate(server.url)), -x)
         with pytest.raises(httpx.ConnectError, match="CERTIFICATE"):
             httpx.get(server.url)
         with pytest.raises(opwire.Forbidden, match="read_only"):
             client.put("x", x)
         assert not server.store.exists()
+        idle = socket.create_connection(("127.0.0.1", server.port), timeout=20)
+        with trusting.wrap_socket(idle, server_hostname="127.0.0.1") as idle:
+            idle.sendall(b"GET /health/live HTTP/1.1\r\nconnection: close\r\n\r\n")
+            assert idle.makefile("rb").read().endswith(b'{"status":"live"}')
+            server.process.terminate()
+            assert socket.socket.recv(idle, 1) == b""  # a server that stops does not wait for this end to say goodbye
 
 
 @pytest.mark.parametrize(

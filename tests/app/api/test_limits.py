@@ -1,8 +1,10 @@
 """Hostile and huge bodies, and what they cost the server."""
 
+import gzip
 import json
 import socket
 import sys
+from functools import partial
 
 import httpx
 import msgpack
@@ -115,6 +117,15 @@ def test_size_limits_name_their_setting_and_hold_for_chunked_bodies(tight):
             assert setting in response.json()["error"]
     body = json.dumps(NEG).encode()
     assert tight.post("/exec", iter([body[:9], body[9:]])).json() == tight.ask("/exec", NEG)
+
+
+@needs_proc
+def test_a_compressed_body_is_held_to_the_limits_as_it_is_inflated(tight):
+    bomb = gzip.compress(bytes(200 * MIB), 1)
+    for media, setting in (MSGPACK, "max_request_bytes"), (JSON, "max_json_bytes"):
+        response, growth = tight.peak_growth(partial(tight.post, "/exec", bomb, media, **{"content-encoding": "gzip"}))
+        assert (refusal(response), setting in response.json()["error"]) == ((413, "too_large"), True)
+        assert growth < 20 * MIB
 
 
 def test_a_body_is_refused_by_its_length_before_it_is_sent(tight):

@@ -1,8 +1,10 @@
 """The HTTP contract, through a real server."""
 
 import codecs
+import gzip
 import json
 import re
+import zlib
 
 import msgpack
 import numpy as np
@@ -11,8 +13,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opwire
-from opwire_app.main import create_app
-from opwire_app.settings import Settings
 from opwire_ops.core import dtypes
 from opwire_ops.graph import registry
 from tests.support.samples import EXAMPLES, assert_same
@@ -57,6 +57,9 @@ def test_every_dtype_crosses_exactly(server, dtype, accept):
         (JSON, f"{JSON};q=0.5, {MSGPACK}", MSGPACK),
         (MSGPACK, "text/html", MSGPACK),
         (MSGPACK, f"{JSON};q=0", MSGPACK),
+        (JSON, f"{JSON};q=0, */*", MSGPACK),
+        (MSGPACK, f"{MSGPACK};q=0.0, application/*;q=.2", JSON),
+        (MSGPACK, f"{JSON}, text/plain, */*", JSON),
     ],
 )
 def test_the_reply_has_the_requests_type_unless_accept_prefers_the_other(server, media, accept, expected):
@@ -111,7 +114,8 @@ def test_errors(server, path, body, media, status, code, message):
 
 
 def test_wrong_methods_say_what_is_allowed(server):
-    for method, path, allowed in ("GET", "/exec", "POST"), ("PUT", "/ops/neg", "GET, HEAD, POST"):
+    running = [(method, "/graphs/x/run", "POST") for method in ("GET", "PUT", "DELETE")]
+    for method, path, allowed in [("GET", "/exec", "POST"), ("PUT", "/ops/neg", "GET, HEAD, POST"), *running]:
         response = server.http.request(method, path)
         assert (*refusal(response), response.headers["allow"]) == (405, "method_not_allowed", allowed)
 
@@ -161,26 +165,53 @@ def test_the_catalogue(server):
     ]
 
 
-def test_every_example_in_the_api_docs_runs(server):
-    paths = server.http.get("/openapi.json").json()["paths"]
-    assert {f"/ops/{op.op_name}" for op in registry.all_ops()} < set(paths)
-    calls = [(method, path, item) for path, item in paths.items() for method in item if method != "parameters"]
-    for method, path, item in sorted(calls, key=lambda call: call[0] == "delete"):
-        values = {x["name"]: x["example"] for x in item.get("parameters") or item[method].get("parameters", [])}
-        example = item[method].get("requestBody", {}).get("content", {}).get(JSON, {}).get("example")
-        response = server.http.request(method, path.format(**values), json=example)
-        assert str(response.status_code) in item[method]["responses"], response.text
+def test_a_get_route_takes_head_and_names_what_its_reply_varies_with(server):
+    server.http.put("/tensors/routes-head", json=[1, 2]).raise_for_status()
+    for path in ("/health/live", "/ops", "/tensors", "/tensors/routes-head", "/v2", "/v2/"):
+        got, head = (server.http.request(method, path, headers={"accept": MSGPACK}) for method in ("GET", "HEAD"))
+        assert (got.status_code, head.status_code, head.content) == (200, 200, b"")
+        assert head.headers["content-length"] == str(len(got.content))
+        assert got.headers["vary"] == "Accept"
+    assert server.post("/exec", NEG).headers["vary"] == "Accept"
+    server.http.delete("/tensors/routes-head")
 
 
-def test_the_api_docs_have_every_route(server, tmp_path, thread_count):
-    paths = server.http.get("/openapi.json").json()["paths"]
-    documented = {(method.upper(), path) for path, item in paths.items() for method in item}
-    routes = create_app(Settings(store=tmp_path)).routes
-    served = {(method, x.path_format) for x in routes for method in getattr(x, "methods", ()) if method != "HEAD"}
-    assert served - documented == {("GET", "/"), ("GET", "/docs"), ("GET", "/openapi.json"), ("POST", "/ops/{name}")}
+COMPRESSORS = {"gzip": gzip.compress, "deflate": zlib.compress}
 
 
-def test_the_api_docs_need_no_internet(server):
-    links = re.findall(r'(?:src|href)="([^"]+)"', server.http.get("/docs").text)
-    assert len(links) >= 2
-    assert all(link.startswith("/") and server.http.get(link).status_code == 200 for link in links)
+@pytest.mark.parametrize("encoding", COMPRESSORS)
+def test_a_compressed_body(server, encoding):
+    def post(data):
+        return server.post("/ops/neg", data, MSGPACK, **{"content-encoding": encoding})
+
+    x = np.random.default_rng(0).integers(9, size=600_000)
+    body = COMPRESSORS[encoding](msgpack.packb({"x": packed(x)}))
+    assert_same(unpacked(msgpack.unpackb(post(body).content)["outputs"][0]), -x)
+    for damaged in (body[:-1], body + b"more", b"plain", body[:99] + bytes(99) + body[198:], b""):
+        assert refusal(post(damaged)) == (400, "malformed")
+    assert refusal(server.post("/exec", NEG, **{"content-encoding": "br"})) == (415, "unsupported_media_type")
+
+
+@pytest.mark.parametrize(("dtype", "values"), [("int64", [2**53 + 1, -(2**63), 0]), ("uint64", [2**64 - 1, 7])])
+@pytest.mark.parametrize("repeats", [1, 20_000])
+def test_64_bit_integers_may_be_strings_both_ways(server, dtype, values, repeats):
+    texts, strings = list(map(str, values)) * repeats, {"accept": f"{JSON}; int64=string"}
+    body = {"x": {"dtype": dtype, "data": [*texts, 5]}, "shape": [-1]}
+    assert server.ask("/ops/reshape", body)["outputs"][0]["data"] == [*values * repeats, 5]
+    reply = server.post("/ops/reshape", body, **strings).json()
+    assert (reply["outputs"][0]["data"], reply["shapes"]) == ([*texts, "5"], [[len(texts) + 1]])
+    server.http.put("/tensors/routes-id", json={"dtype": dtype, "data": texts[0]}).raise_for_status()
+    assert server.http.get("/tensors/routes-id", headers=strings).json()["data"] == texts[:1]
+    server.http.delete("/tensors/routes-id")
+    x = {"name": "x", "datatype": dtype.upper(), "shape": [len(texts)], "data": texts}
+    assert (
+        server.post("/v2/models/stop_gradient/infer", {"inputs": [x]}, **strings).json()["outputs"][0]["data"] == texts
+    )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "text"),
+    [("int64", "1.5"), ("int64", "1,2"), ("int64", ""), ("int64", str(2**63)), ("uint64", "-1"), ("float32", "1")],
+)
+def test_no_other_string_is_a_number(server, dtype, text):
+    assert refusal(server.post("/ops/neg", {"x": {"dtype": dtype, "data": [text]}})) == (422, "dtype_mismatch")

@@ -2,6 +2,7 @@
 
 import http.client
 import io
+import mmap
 import os
 import shutil
 import subprocess
@@ -162,6 +163,28 @@ def test_a_slow_download_holds_up_no_writer_and_sees_none(own):
         Store(own.store)  # as a worker that restarts does
         assert not np.load(io.BytesIO(response.read())).any()
     assert get(own, "t").sum() == 2
+
+
+@pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="needs Linux's /proc")
+def test_a_lookup_in_a_table_that_is_not_cached_reads_only_its_rows_pages(server):
+    def read_from_disk():
+        return int(Path(f"/proc/{server.process.pid}/io").read_text().split("\nread_bytes:")[1].split()[0])
+
+    def look_up(rows):
+        body = {"data": {"ref": "routes-cold"}, "indices": rows, "backend": "numpy"}
+        return server.ask("/ops/gather", body)["outputs"][0]["data"]
+
+    put(server, "routes-cold", np.ones((2**18, 64), np.float32))
+    look_up([0])
+    with (server.store / "routes-cold.safetensors").open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    before = read_from_disk()
+    assert look_up(list(range(1000, 201_000, 1000))) == [1] * 200 * 64
+    read = read_from_disk() - before
+    server.http.delete("/tensors/routes-cold")
+    if not read:
+        pytest.skip("this file system does not count its reads")
+    assert read < 2 * 200 * mmap.PAGESIZE
 
 
 def test_max_store_bytes(own):

@@ -6,7 +6,7 @@ import msgpack
 import numpy as np
 import pytest
 
-from opwire_app.api.transfer import Incoming
+from opwire_app.api.bodies import BodyReader
 from opwire_app.main import create_app
 from opwire_app.settings import Settings
 from tests.support.servers import MSGPACK, packed
@@ -26,7 +26,16 @@ async def post(app, path, body):
         sent.append(message.get("status"))
 
     await app(
-        {"type": "http", "http_version": "1.1", "method": "POST", "path": path, "headers": headers}, receive, send
+        {
+            "type": "http",
+            "http_version": "1.1",
+            "method": "POST",
+            "path": path,
+            "query_string": b"",
+            "headers": headers,
+        },
+        receive,
+        send,
     )
     return sent[0]
 
@@ -44,7 +53,7 @@ def test_a_body_is_freed_without_the_cycle_collector(ids, status, tmp_path, monk
         "grad": {"of": "rows", "wrt": ["table"]},
         "outputs": ["rows"],
     }
-    app, bodies, whole = create_app(Settings(store=tmp_path, threads=3)), [], Incoming.whole
+    app, bodies, whole = create_app(Settings(store=tmp_path, threads=3)), [], BodyReader.read
 
     async def noting_the_body(*args):
         body = await whole(*args)
@@ -53,7 +62,7 @@ def test_a_body_is_freed_without_the_cycle_collector(ids, status, tmp_path, monk
 
     async def scenario():
         await post(app, "/graph", msgpack.packb(request))  # a compile leaves cycles of Numba's own
-        monkeypatch.setattr(Incoming, "whole", noting_the_body)
+        monkeypatch.setattr(BodyReader, "read", noting_the_body)
         gc.disable()
         assert [await post(app, "/graph", msgpack.packb(request)) for _ in range(5)] == [status] * 5
         for _ in range(1000):  # the job's thread may not have returned yet

@@ -1,27 +1,25 @@
 """A short, seeded overload, and the parts that keep a server within bounds under one. The soak has the timings."""
 
 import asyncio
+import json
 import socket
 import sys
-import time
 import tracemalloc
 from contextlib import ExitStack, suppress
 
+import httpx
 import pytest
 
 from benchmarks.overload_clients import RIGHT, Clients
 from benchmarks.overload_mix import MIB, mix
-from opwire_app.api import transfer
-from opwire_app.api.loop import Loop
-from opwire_app.service.scheduler import Scheduler
-from opwire_app.settings import Settings
-from opwire_ops.core.deadline import Deadline, give_way
-from opwire_ops.core.errors import DeadlineExceeded, ShapeMismatch
+from opwire_app import Settings, create_app
+from opwire_app.api import bodies
+from opwire_ops.core.errors import ShapeMismatch
 from opwire_ops.core.machine import allow_many_open_files
 from opwire_ops.core.memory import Budget, Lease
 from opwire_ops.wire.json_values import JsonValue
 from opwire_ops.wire.values import Allowance
-from tests.support.servers import Server, eventually
+from tests.support.servers import JSON, Server, eventually
 
 
 def test_a_burst_gets_right_answers_or_proper_refusals_and_leaves_nothing_reserved():
@@ -43,61 +41,35 @@ def test_a_burst_gets_right_answers_or_proper_refusals_and_leaves_nothing_reserv
         assert "Traceback" not in server.log
 
 
-def test_an_upload_that_stalls_ends_long_before_the_timeout(monkeypatch):
-    monkeypatch.setattr(transfer, "_STALL", 0)
+def test_an_upload_that_stalls_ends_long_before_the_timeout(monkeypatch, tmp_path, thread_count):
+    monkeypatch.setattr(bodies, "_STALL_SECONDS", 0)
+    transport = httpx.ASGITransport(create_app(Settings(store=tmp_path, timeout=3)))
 
-    async def upload(length):
-        messages = asyncio.Queue()
-        messages.put_nowait({"type": "http.request", "body": b"ab", "more_body": True})
-        await transfer.Incoming(messages.get, length, timeout=3).whole(lambda _: None, arrived=False)
+    async def stalling():
+        yield b"{"
+        await asyncio.Future()
 
-    for length in (b"10", None):
-        with pytest.raises(DeadlineExceeded, match=r"stalled: no more of it arrived for 0\.5 s"):
-            asyncio.run(upload(length))
+    async def upload(headers):
+        async with httpx.AsyncClient(transport=transport, headers={"content-type": JSON}) as http:
+            return await http.post("http://127.0.0.1/exec", content=stalling(), headers=headers)
 
-
-def test_a_slow_loop_accepts_all_the_connections_that_wait():
-    accepted, turns = [], 0
-
-    class Noting(asyncio.Protocol):
-        def connection_made(self, transport):
-            accepted.append(transport.get_extra_info("socket").getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY))
-            transport.close()
-
-    async def serve():
-        nonlocal turns
-        async with await asyncio.get_running_loop().create_server(Noting, "127.0.0.1", 0, backlog=100) as server:
-            with ExitStack() as stack:
-                for _ in range(60):
-                    stack.enter_context(socket.create_connection(server.sockets[0].getsockname()))
-                while len(accepted) < 60:
-                    time.sleep(0.02)
-                    await asyncio.sleep(0)
-                    turns += 1
-
-    with asyncio.Runner(loop_factory=Loop) as runner:
-        runner.run(serve())
-    assert turns < 20
-    assert all(accepted)
+    for headers in ({"content-length": "10"}, {}):
+        assert "stalled: no more of it arrived for 0.5 s" in asyncio.run(upload(headers)).json()["error"]
 
 
-def test_a_thread_that_gives_way_lets_the_loop_turn_each_time():
-    turns = 0
-
-    def job():
-        for _ in range(50):
-            give_way()
-
-    async def run():
-        nonlocal turns
-        running = asyncio.create_task(Scheduler(Settings()).run(job, 2**30, Deadline(), Lease(Budget(1)), None))
-        while not running.done():
-            time.sleep(0.001)
-            await asyncio.sleep(0)
-            turns += 1
-
-    asyncio.run(run())
-    assert turns >= 25
+def test_work_is_dropped_when_its_client_goes():
+    slow = json.dumps({"a": [[2.0]] * 3000, "b": 3, "x": [0.5] * 30_000, "into": "never"})  # minutes of work
+    head = f"POST /ops/betainc HTTP/1.1\r\ncontent-type: {JSON}\r\ncontent-length: {len(slow)}\r\n\r\n"
+    with Server("--threads", 1, "--timeout", 600, until="live") as server:
+        with ExitStack() as stack:
+            for _ in range(5):
+                stack.enter_context(socket.create_connection(("127.0.0.1", server.port))).sendall(
+                    (head + slow).encode()
+                )
+            eventually(lambda: "\nopwire_queue_depth 2.0\n" in server.http.get("/metrics").text)
+        eventually(lambda: server.log.count("deadline_exceeded") == 5)
+        assert server.reserves_nothing()
+        assert server.http.get("/tensors").json() == {"tensors": []}
 
 
 class Watched(Lease):

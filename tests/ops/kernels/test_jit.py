@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from opwire_ops.kernels.jit import NotCompiled, Out, kernel, without_compiling
+from opwire_ops.kernels.jit import Out, kernel
 from tests.support.servers import environment
 
 PROGRAM = "import opwire; print(opwire.run(opwire.MergeAddOp([1.5], [2]), backend='numba'))"
@@ -27,20 +27,6 @@ def test_the_cache_is_used_and_a_damaged_one_is_no_failure(tmp_path):
     for file in tmp_path.rglob("*.nbc"):
         file.write_bytes(file.read_bytes()[:100])
     assert run_program(NUMBA_CACHE_DIR=str(tmp_path)) == "[3.5]\n"
-
-
-def test_a_thread_that_must_not_wait_runs_only_what_is_compiled():
-    @kernel
-    def mark(out: Out):
-        out[0] += 1
-
-    out = np.zeros(1)
-    with without_compiling(), pytest.raises(NotCompiled):
-        mark(out)
-    mark(out)
-    with without_compiling():
-        mark(out)
-    assert out[0] == 2
 
 
 def test_a_strided_array_is_refused_even_once_its_dtype_is_compiled():

@@ -1,6 +1,7 @@
 """Using a store as the server does, with no server."""
 
 import os
+from contextlib import closing
 
 import numpy as np
 
@@ -14,7 +15,29 @@ from opwire_ops.store.layout import JOURNAL, LOCKS, STAGING, TENSOR
 
 def put(store, name, array):
     header = tensor_file.header(name, Spec(array.dtype, array.shape))
-    store.put(TENSOR, name, [header, dtypes.bytes_in(array)], Deadline())
+    put_file(store, TENSOR, name, header + dtypes.bytes_in(array))
+
+
+def put_file(store, kind, name, data):
+    with closing(store.stage(kind, name, len(data), Deadline())) as staged:
+        staged.write(data)
+        staged.finish()
+        publish(store, kind, name, staged)
+
+
+def publish(store, kind, name, staged):
+    with store.transaction([], [name], Deadline(), kind) as transaction:
+        transaction.publish(kind, name, staged)
+
+
+def remove(store, name):
+    with store.transaction([], [name], Deadline()) as transaction:
+        transaction.remove(TENSOR, name)
+
+
+def pin(store, name):
+    with store.transaction([name], [], Deadline()) as transaction:
+        return transaction.pin(TENSOR, name)
 
 
 def get(store, name):

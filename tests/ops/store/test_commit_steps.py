@@ -10,12 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.errors import StorageFull
 from opwire_ops.store import journal
-from opwire_ops.store.layout import JOURNAL, STAGING, TENSOR
+from opwire_ops.store.layout import JOURNAL, STAGING
 from opwire_ops.store.store import Store
-from tests.ops.store.driver import contents, files, lay_out, litter, put, write
+from tests.ops.store.driver import contents, files, lay_out, litter, put, remove, write
 
 CALLS = ("pwrite", "ftruncate", "fsync", "replace", "unlink")
 FULL = OSError(errno.ENOSPC, "No space left on device")
@@ -25,7 +24,7 @@ COMMITS = {
     "wholes": (lambda s: write(s, a=np.array([8]), new=np.array([9])), OLD | {"a": [8], "new": [9]}),
     "mixed": (lambda s: write(s, a=([0, 2], [[5], [6]]), c=np.array([9])), OLD | {"a": [5, 0, 6], "c": [9]}),
     "put": (lambda s: put(s, "a", np.array([4, 4, 4])), OLD | {"a": [4, 4, 4]}),
-    "delete": (lambda s: s.remove(TENSOR, "a", Deadline()), {"b": OLD["b"], "c": OLD["c"]}),
+    "delete": (lambda s: remove(s, "a"), {"b": OLD["b"], "c": OLD["c"]}),
 }
 each_commit = pytest.mark.parametrize(("commit", "new"), COMMITS.values(), ids=COMMITS)
 

@@ -7,7 +7,6 @@ import numpy as np
 from safetensors.numpy import load_file
 
 import opwire
-from opwire_ops.core.deadline import Deadline
 from opwire_ops.graph.graph import substitute
 from opwire_ops.graph.tensors import key_of
 from opwire_ops.store.store import Store
@@ -23,7 +22,7 @@ def test_format_1_opens_whole(tmp_path):
     assert contents(store) == {"half": [1.5, -2], "steps": 2, "table": [[7, 7], [2, 3], [8, 9]]}
     assert [get(store, name).dtype.name for name in ("half", "steps", "table")] == ["bfloat16", "int64", "float32"]
     assert not litter(store.root)
-    saved = store.graphs.get("lookup", Deadline())
-    graph = substitute(saved.request.graph, {key_of(opwire.Stored("table")): get(store, "table")})
+    saved = store.maps.graphs.get("lookup")
+    graph = substitute(saved.computation.graph, {key_of(opwire.Stored("table")): get(store, "table")})
     (scaled,) = opwire.run(graph.outputs, feeds={"ids": np.array([2])}, backend="numpy")
-    assert (saved.request.names, scaled.tolist()) == (["scaled"], [[80, 900]])
+    assert (saved.computation.names, scaled.tolist()) == (["scaled"], [[80, 900]])

@@ -1,27 +1,26 @@
 """A saved graph, through its file."""
 
-import json
-
 import pytest
 
-from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.errors import InvalidArgument
+from opwire_ops.core.untyped import from_python
+from opwire_ops.graph import registry
 from opwire_ops.store.graphs import SavedGraph
 from opwire_ops.store.layout import GRAPH
-from opwire_ops.wire.graphs import read_graph_text
-from opwire_ops.wire.json_values import JsonValue
-from tests.ops.wire.bodies import value_of
+from opwire_ops.wire.graphs import GraphDefinition
+from opwire_ops.wire.linking import Node
+from tests.ops.store.driver import put_file
 
 
 def save(store, descriptor, inputs, output):
-    body = {"inputs": {"x": [[1.0]]}, "nodes": [{"name": "y", "op": descriptor, "inputs": inputs}], "outputs": [output]}
-    text = read_graph_text(value_of(JsonValue, json.dumps(body).encode()).entries(), specs=True)
-    store.put(GRAPH, "g", SavedGraph.of(text).file_contents(), Deadline())
+    node = Node("y", registry.find(descriptor.pop("name")), descriptor, inputs)
+    saved = SavedGraph.of(GraphDefinition({"x": from_python([[1.0]])}, [node], [output], {}, "auto", None))
+    put_file(store, GRAPH, "g", b"".join(saved.file_contents()))
 
 
 def test_a_float_argument_may_be_written_as_an_integer_of_over_64_bits(store):
     save(store, {"name": "matmul", "t_args": [10**20]}, ["x", "x"], "y")
-    (product,) = store.graphs.get("g", Deadline()).request.graph.outputs
+    (product,) = store.maps.graphs.get("g").computation.graph.outputs
     assert product.alpha == 1e20
 
 
@@ -34,7 +33,7 @@ def test_a_float_argument_may_be_written_as_an_integer_of_over_64_bits(store):
 )
 def test_an_i_arg_that_is_no_integer_is_saved_if_its_op_takes_it(store, op, field, value):
     save(store, op, ["x", "x"], "y")
-    (node,) = store.graphs.get("g", Deadline()).request.graph.outputs
+    (node,) = store.maps.graphs.get("g").computation.graph.outputs
     assert getattr(node, field) == value
 
 

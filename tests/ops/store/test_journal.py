@@ -16,9 +16,9 @@ from opwire_ops.core.errors import InvalidArgument
 from opwire_ops.store import changes, journal
 from opwire_ops.store.changes import Patch
 from opwire_ops.store.journal import SECTOR, locked_journal, stored_bytes
-from opwire_ops.store.layout import JOURNAL, TENSOR
+from opwire_ops.store.layout import JOURNAL
 from opwire_ops.store.store import Store
-from tests.ops.store.driver import contents, files, get, inode, lay_out, put, write
+from tests.ops.store.driver import contents, files, get, inode, lay_out, put, remove, write
 
 
 def journal_size(store):
@@ -178,7 +178,7 @@ def test_replay_under_readers_never_shows_an_older_state(store, monkeypatch):
     write(store, t=([0, 1], [[1] * 4] * 2))
     write(store, t=([1, 6], [[2], [2]]))
     write(store, t=([0], [[3] * 4]))
-    store.remove(TENSOR, "gone", Deadline())
+    remove(store, "gone")
     put(store, "gone", np.ones(1, np.int8))
     expected, seen = contents(store), []
     write_at = changes.write_at
@@ -195,7 +195,7 @@ def test_the_count_of_stored_bytes_follows_the_files(store):
     put(store, "a", np.zeros(100))
     write(store, a=np.zeros(10), b=np.zeros(50))
     assert stored_bytes(store.root) == on_disk() > 480
-    store.remove(TENSOR, "b", Deadline())
+    remove(store, "b")
     assert stored_bytes(store.root) == on_disk() < 480
     (store.root / "copied.safetensors").write_bytes((store.root / "a.safetensors").read_bytes())
     assert stored_bytes(Store(store.root).root) == on_disk()

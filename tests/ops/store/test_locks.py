@@ -2,27 +2,23 @@
 
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from opwire_ops.core.deadline import Deadline, TooHeavy
+from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.errors import DeadlineExceeded, InvalidArgument
 from opwire_ops.store.layout import TENSOR
 from opwire_ops.store.locks import stripes_of
 from opwire_ops.store.store import Store
-from tests.ops.store.driver import contents, put, write
+from tests.ops.store.driver import contents, get, put, write
 
 
 def would_wait(store, reads=(), writes=()):
-    deadline = Deadline()
-    deadline.most_work = 0  # as on the event loop
-    try:
-        with store.transaction(reads, writes, deadline):
-            return False
-    except TooHeavy:
-        return True
+    with (locks := store.transaction(reads, writes, Deadline()).locks):
+        return not locks.try_acquire()
 
 
 class Watched(Deadline):
@@ -30,9 +26,9 @@ class Watched(Deadline):
         super().__init__(120)
         self.waiting = threading.Event()
 
-    def before_waiting(self):
+    def check(self):
         self.waiting.set()
-        super().before_waiting()
+        super().check()
 
 
 def test_readers_share_and_writers_exclude(store):
@@ -86,7 +82,7 @@ def test_a_writer_gets_through_readers_that_never_pause(store):
     def read():
         started.wait()
         while not stop.is_set():
-            store.transaction(["t"], [], Deadline()).__exit__()
+            get(store, "t")
 
     with ThreadPoolExecutor(6) as pool:
         readers = [pool.submit(read) for _ in range(6)]
@@ -98,6 +94,37 @@ def test_a_writer_gets_through_readers_that_never_pause(store):
             stop.set()
     assert [reader.result() for reader in readers] == [None] * 6
     assert contents(store) == {"t": [9]}
+
+
+def test_a_long_wait_for_one_table_holds_up_no_other(store):
+    names = [f"t{number}" for number in range(20)]
+    assert stripes_of([TENSOR.file("slow")]).isdisjoint(stripes_of(map(TENSOR.file, names)))
+    with store.transaction([], ["slow"], Deadline()), (backup := store.snapshot(Deadline()).locks):
+        assert not backup.try_acquire()
+        assert any(would_wait(store, writes=[name]) for name in names)
+        time.sleep(0.05)
+        assert not backup.try_acquire()
+        assert not any(would_wait(store, writes=[name]) for name in names)
+
+
+def test_a_backup_gets_through_slow_writers_of_several_tables_that_never_pause(store):
+    stop, started = threading.Event(), threading.Barrier(5)
+
+    def keep_writing(name):
+        started.wait()
+        while not stop.is_set():
+            with store.transaction([], [name], Deadline()):
+                time.sleep(0.1)
+
+    with ThreadPoolExecutor(4) as pool:
+        writers = pool.map(keep_writing, "abcd")
+        try:
+            started.wait()
+            with store.snapshot(Deadline(120)):
+                assert all(would_wait(store, writes=name) for name in "abcd")
+        finally:
+            stop.set()
+    assert list(writers) == [None] * 4
 
 
 def test_opposite_orders_do_not_deadlock(store):
@@ -119,5 +146,5 @@ def test_a_wait_ends_at_the_deadline_and_leaves_nothing_open(store):
         before = len(os.listdir("/dev/fd"))  # noqa: PTH208
         for _ in range(20):
             with pytest.raises(DeadlineExceeded):
-                store.transaction(list("abcdef"), [], Deadline(0))
+                store.transaction(list("abcdef"), [], Deadline(0)).begin()
         assert len(os.listdir("/dev/fd")) < before + 10  # noqa: PTH208

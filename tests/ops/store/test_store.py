@@ -1,5 +1,6 @@
 """Names, damaged files, the limit, pinned files and read-only stores."""
 
+import difflib
 import errno
 import io
 import os
@@ -13,12 +14,12 @@ import pytest
 from safetensors.numpy import load, load_file, save
 
 from opwire_ops.core import dtypes
-from opwire_ops.core.deadline import Deadline, TooHeavy
+from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.errors import DeadlineExceeded, Forbidden, InvalidArgument, NotFound, Overloaded, StorageFull
 from opwire_ops.store import tensor_file, transaction
 from opwire_ops.store.layout import GRAPH, LOCKS, STAGING, TENSOR
 from opwire_ops.store.store import Store
-from tests.ops.store.driver import contents, get, inode, litter, put, write
+from tests.ops.store.driver import contents, get, inode, litter, pin, publish, put, put_file, remove, write
 
 KIB = np.zeros(1024 - 128, np.uint8)  # with its header
 
@@ -33,10 +34,10 @@ def test_bad_names(store, name):
         lambda: put(store, name, KIB),
         lambda: get(store, name),
         lambda: write(store, **{name: KIB}),
-        lambda: store.pin(name, Deadline()),
-        lambda: store.remove(TENSOR, name, Deadline()),
-        lambda: store.put(GRAPH, name, [b"x"], Deadline()),
-        lambda: store.graphs.get(name, Deadline()),
+        lambda: pin(store, name),
+        lambda: remove(store, name),
+        lambda: put_file(store, GRAPH, name, b"x"),
+        lambda: store.maps.graphs.get(name),
     ):
         with pytest.raises(InvalidArgument, match="cannot name"):
             action()
@@ -111,13 +112,13 @@ def test_a_damaged_file_is_an_error_for_its_name_alone(store, damage):
     put(store, "bad", np.zeros(1))
     assert get(store, "bad") == 0
     spoil()
-    store.remove(TENSOR, "bad", Deadline())
+    remove(store, "bad")
     assert listed(store) == {"good": None}
 
 
 def test_a_folder_in_a_tensors_place_stops_no_other_write(store):
     (store.root / "bad.safetensors").mkdir()
-    for action in (lambda: put(store, "bad", KIB), lambda: store.remove(TENSOR, "bad", Deadline())):
+    for action in (lambda: put(store, "bad", KIB), lambda: remove(store, "bad")):
         with pytest.raises(InvalidArgument, match=r"cannot change its file 'bad\.safetensors'"):
             action()
     put(store, "good", np.ones(1))
@@ -162,7 +163,7 @@ class TestLimit:
         with pytest.raises(StorageFull, match=r"1025 bytes beside the 2048 stored, over 3072 \(max_store_bytes\)"):
             put(store, "c", np.zeros(len(KIB) + 1, np.uint8))
         put(store, "c", KIB)
-        store.remove(TENSOR, "a", Deadline())
+        remove(store, "a")
         put(store, "d", KIB)
         assert list(listed(store)) == ["b", "c", "d"]
 
@@ -192,18 +193,28 @@ class TestLimit:
     def test_a_store_that_is_over_it_takes_writes_that_do_not_grow_it(self, store):
         store = Store(store.root, limit=100)
         put(store, "a", KIB[:5])
-        with store.pin("b", Deadline()):
+        with pin(store, "b"):
             write(store, b=([0], [[1]]))
         with pytest.raises(StorageFull):
             put(store, "a", KIB)
         assert (len(get(store, "a")), get(store, "b")[0]) == (5, 1)
 
 
+def test_a_missing_name_is_compared_with_few_others_however_many_there_are(store, monkeypatch):
+    compared = []
+    monkeypatch.setattr(difflib, "get_close_matches", lambda _, known, **__: compared.extend(known))
+    for number in range(1000):
+        (store.root / TENSOR.file(f"t{number}")).touch()
+    with pytest.raises(NotFound):
+        get(store, "absent")
+    assert 0 < len(compared) <= 32
+
+
 def test_a_pinned_file_stays_as_it_was_through_updates_and_a_restart(store, monkeypatch):
     monkeypatch.setattr(transaction, "_BLOCK", 16)
     put(store, "t", np.zeros(5))
     write(store, t=([0], [[1]]))
-    with store.pin("t", Deadline()) as file:
+    with pin(store, "t") as file:
         write(store, t=([0, 3], [[2], [2]]))
         copy = inode(store, "t")
         write(Store(store.root), t=([4], [[3]]))
@@ -212,20 +223,11 @@ def test_a_pinned_file_stays_as_it_was_through_updates_and_a_restart(store, monk
     assert contents(Store(store.root)) == {"t": [2, 0, 0, 2, 3]}
 
 
-def test_the_copy_of_a_pinned_table_counts_as_work(store):
-    put(store, "t", np.zeros(2**21, np.uint8))
-    (light := Deadline()).most_work = 2**20
-    write(store, light, t=([0], [[1]]))
-    with store.pin("t", Deadline()), pytest.raises(TooHeavy):
-        write(store, light, t=([0], [[2]]))
-    assert get(store, "t")[0] == 1
-
-
 def test_a_file_that_was_just_published_is_patched_in_place(store):
     header = tensor_file.header("t", tensor_file.Spec("uint8", (1,)))
     with closing(store.stage(TENSOR, "t", len(header) + 1, Deadline())) as staged:
         staged.write(header + b"\0")
-        store.publish(TENSOR, "t", staged, Deadline())
+        publish(store, TENSOR, "t", staged)
         before = inode(store, "t")
         write(store, t=([0], [[1]]))
     assert inode(store, "t") == before
@@ -233,11 +235,11 @@ def test_a_file_that_was_just_published_is_patched_in_place(store):
 
 def test_an_archive_is_of_one_moment(store):
     write(store, a=np.zeros(2), b=np.zeros(2), c=np.zeros(2))
-    store.put(GRAPH, "g", [b"old"], Deadline())
+    put_file(store, GRAPH, "g", b"old")
     with store.archive() as archive:
         write(store, a=([0], [[1]]), b=np.ones(3), d=np.ones(1))
-        store.remove(TENSOR, "c", Deadline())
-        store.put(GRAPH, "g", [b"newer"], Deadline())
+        remove(store, "c")
+        put_file(store, GRAPH, "g", b"newer")
         Store(store.root)
         data = b"".join(archive.chunks)
     assert len(data) == archive.size
@@ -268,9 +270,9 @@ def test_a_replaced_file_is_let_go(store):
         put(other, f"t{number}", KIB)
         write(store, **{f"t{number}": ([0], [[1]])})
         listed(store)
-        other.remove(TENSOR, f"t{number}", Deadline())
+        remove(other, f"t{number}")
     assert descriptors() > before + 20
-    store.forget_stale()
+    store.maps.forget_stale()
     assert descriptors() < before + 10
 
 
@@ -292,7 +294,7 @@ def test_read_only_changes_nothing_on_disk(store, tmp_path, kind):
         for action in (
             lambda: put(reader, "t", KIB),
             lambda: write(reader, t=KIB),
-            lambda: reader.remove(TENSOR, "t", Deadline()),
+            lambda: remove(reader, "t"),
         ):
             with pytest.raises(Forbidden):
                 action()

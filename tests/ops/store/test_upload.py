@@ -1,20 +1,24 @@
 """From an .npy file to a stored tensor."""
 
+import errno
 import io
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from opwire_ops.core import dtypes
 from opwire_ops.core.deadline import Deadline
-from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, Malformed
+from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, Malformed, StorageFull
 from opwire_ops.store import staging, upload
+from opwire_ops.store.layout import TENSOR
 from opwire_ops.store.upload import Upload
 from opwire_ops.wire import npy
-from tests.ops.store.driver import contents, get, litter, put
+from tests.ops.store.driver import contents, get, litter, publish, put
 
 NPY_DTYPES = [name for name in dtypes.ALL if name != "bfloat16"]
 
@@ -36,7 +40,7 @@ def send(store, body, length=None):
         for first in range(npy.LONGEST_HEADER, len(body), 1001):  # so that numbers are cut in two
             each.add(body[first : first + 1001])
         each.finish()
-        each.publish(Deadline())
+        publish(store, TENSOR, "t", each.staged)
     return get(store, "t")
 
 
@@ -122,3 +126,14 @@ def test_closing_waits_for_the_step_under_way(store, monkeypatch):
     with pytest.raises(OSError, match="Bad file descriptor"):
         each.add(memoryview(bytes(4)))
     assert not litter(store.root)
+
+
+def test_an_upload_that_fails_frees_its_disk_space_though_the_error_is_kept(store, monkeypatch):
+    np.save(file := io.BytesIO(), np.ones(2**18, ">i4"))
+    each = Upload(store, "t", file.getbuffer(), None, Deadline())
+    monkeypatch.setattr(staging, "write_at", Mock(side_effect=OSError(errno.ENOSPC, "No space")))
+    with closing(os.fdopen(os.dup(each._raw.fileno()))) as raw:
+        with pytest.raises(StorageFull) as kept, closing(each):  # its traceback has the unconverted file mapped
+            each.finish()
+        assert kept.value.__traceback__
+        assert os.fstat(raw.fileno()).st_blocks == 0

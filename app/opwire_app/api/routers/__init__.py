@@ -1,1 +1,1 @@
-"""The routes, by subject. Each module lists its own in `ROUTES`."""
+"""The path operations, with a router for each subject."""

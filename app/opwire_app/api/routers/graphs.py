@@ -2,71 +2,99 @@
 
 import math
 from functools import partial
+from typing import Annotated, Any
 
-from opwire_app.api.answers import answer, run
-from opwire_app.api.call import Call, route
-from opwire_app.api.media import ENCODERS, reply_type
-from opwire_app.service import jobs
-from opwire_ops.core.deadline import A_WAIT
+from fastapi import Depends, Path, Request, Response
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from opwire_app.api.dependencies import Body, CurrentJob
+from opwire_app.api.media import reply_format
+from opwire_app.api.openapi import REF
+from opwire_app.api.responses import with_tensors
+from opwire_app.api.routers.compute import answer
+from opwire_app.api.routing import Router
+from opwire_app.api.schemas.requests import GraphRequest, RunRequest
+from opwire_app.api.schemas.results import GraphListing, GraphSummary, Result
+from opwire_app.service import pipeline, storage
 from opwire_ops.core.errors import InvalidArgument, show
 from opwire_ops.core.names import check_stored_name
 from opwire_ops.graph import registry
 from opwire_ops.store.graphs import SavedGraph
 from opwire_ops.store.layout import GRAPH
-from opwire_ops.wire.graphs import read_graph_text, read_run
-from opwire_ops.wire.requests import Fields, Request
-from opwire_ops.wire.writing import JSON, MSGPACK, Piece, json_bound, to_json, to_msgpack
+from opwire_ops.wire.writing import JSON
+
+_LOOKUP = {
+    "inputs": {"table": {"ref": "example"}, "ids": {"dtype": "int64", "shape": [None]}},
+    "nodes": [{"name": "rows", "op": {"name": "gather"}, "inputs": ["table", "ids"]}],
+    "outputs": ["rows"],
+}
+_IDS = {"inputs": {"ids": [2, 0]}}
 
 
-async def _run(call: Call, name: str) -> None:
-    await run(call, _read_run, lambda: call.service.store.graphs.get(name, call.deadline))
+class _GraphName(PathConvertor):
+    """The rest of the path, so that a name with a slash is refused as a name, unless that ends in `/run`."""
+
+    regex = "(?!.*/run$).*"
 
 
-def _read_run(saved: SavedGraph, body: Fields) -> Request:
-    return read_run(saved.request, saved.inputs, body)
+register_url_convertor("opwire_graph", _GraphName())
+
+Name = Annotated[str, Path(examples=["lookup"])]
+
+router = Router(prefix="/graphs")
 
 
-async def _put(call: Call, name: str) -> None:
+@router.post("/{name:path}/run", tags=["graph"], response_model=Result)
+async def run_saved_graph(
+    name: Name, request: Request, job: CurrentJob, body: Annotated[RunRequest, Depends(Body(RunRequest, _IDS))]
+) -> Response:
+    """Runs a saved graph on data for its open inputs."""
+    saved = await job.on_disk(partial(job.store.maps.graphs.get, name))
+    return await answer(request, job, partial(body.build, saved))
+
+
+async def _free_name(name: Name) -> str:
     if registry.has(check_stored_name(name)):
         raise InvalidArgument(f"a graph cannot be named {show(name)}, since an op is, and both are models under /v2")
-
-    def job(fields: Fields, media: str) -> list[Piece]:
-        call.deadline.afford(A_WAIT)
-        saved = SavedGraph.of(read_graph_text(fields, specs=True))
-        jobs.infer(call, saved.request.graph, saved.request.into)
-        call.service.store.put(GRAPH, name, saved.file_contents(), call.deadline)
-        return [ENCODERS[media](saved.summary(name))]
-
-    await answer(call, job)
+    return name
 
 
-async def _get(call: Call, name: str) -> None:
-    media = reply_type(call.header(b"accept"), JSON)
-
-    def job() -> list[Piece]:
-        text = call.service.store.graphs.get(name, call.deadline).text
-        if media == JSON:
-            call.lease.reserve(sum(map(json_bound, text.inputs.values())), "the graph as JSON")
-        return (to_msgpack if media == MSGPACK else to_json)("inputs", text.inputs, text.without_inputs())
-
-    await call.reply(await call.run(job, math.inf), media)
-
-
-async def _delete(call: Call, name: str) -> None:
-    await call.run(lambda: call.service.store.remove(GRAPH, name, call.deadline))
-    await call.reply([], None, 204)
+@router.put("/{name:opwire_graph}", tags=["graphs"])
+async def save_graph(
+    job: CurrentJob,
+    free_name: Annotated[str, Depends(_free_name)],
+    body: Annotated[GraphRequest, Depends(Body(GraphRequest, _LOOKUP))],
+) -> GraphSummary:
+    """Saves a graph whose open inputs have a dtype and a shape only. The example needs the stored tensor `example`."""
+    saved = await job.prepare(lambda: SavedGraph.of(body.define(specs=True)), job.body_cost)
+    await pipeline.infer(job, saved.computation.graph, saved.computation.into)
+    await storage.put(job, GRAPH, free_name, await job.prepare(saved.file_contents, job.body_cost))
+    return GraphSummary(**_summary(free_name, saved))
 
 
-async def _list(call: Call) -> None:
-    listing = partial(call.service.store.listing, GRAPH, lambda name, saved: saved.summary(name))
-    await call.reply_with({"graphs": await call.run(listing)})
+@router.get(
+    "/{name:opwire_graph}",
+    tags=["graphs"],
+    responses={200: {"content": {JSON: {"schema": {"$ref": REF.format(model=GraphRequest.__name__)}}}}},
+)
+async def get_graph(name: Name, request: Request, job: CurrentJob) -> Response:
+    """Gives a saved graph as it was saved."""
+    graph, wanted = (await job.on_disk(partial(job.store.maps.graphs.get, name))).definition, reply_format(request)
+    return await job.run(lambda: with_tensors(job, wanted, "inputs", graph.inputs, graph.without_inputs()), math.inf)
 
 
-# A name takes the rest of the path, so that one with a slash is refused as a name.
-ROUTES = [
-    route("POST", "/graphs/{name:path}/run", _run, "graph"),
-    route("PUT", "/graphs/{name:path}", _put, "graphs"),
-    route("GET", "/graphs/{name:path}", _get, "graphs"),
-    route("DELETE", "/graphs/{name:path}", _delete, "graphs"),
-    route("GET", "/graphs", _list, "graphs"),
-]
+@router.delete("/{name:opwire_graph}", tags=["graphs"], status_code=204, response_class=Response)
+async def delete_graph(name: Name, job: CurrentJob) -> None:
+    """Deletes a saved graph. The stored tensors that it reads stay."""
+    await storage.remove(job, GRAPH, name)
+
+
+@router.get("", tags=["graphs"])
+async def list_graphs(job: CurrentJob) -> GraphListing:
+    """Lists the saved graphs."""
+    return await job.on_disk(lambda: GraphListing.model_validate({"graphs": job.store.listing(GRAPH, _summary)}))
+
+
+def _summary(name: str, saved: SavedGraph) -> dict[str, Any]:
+    inputs = {key: {"dtype": spec.dtype, "shape": spec.shape} for key, spec in saved.open_inputs.items()}
+    return {"name": name, "inputs": inputs, "outputs": saved.computation.names}

@@ -1,157 +1,173 @@
 """The Open Inference Protocol, in which each op and each saved graph is a model with one version."""
 
 import re
-from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from starlette.routing import Route
+from fastapi import Depends, Path, Request, Response
 
 from opwire_app import VERSION
-from opwire_app.api.call import Call, route, work_of
-from opwire_app.api.media import require_uncompressed
-from opwire_app.api.routers.status import require_ready
-from opwire_app.service import jobs
-from opwire_ops.core.deadline import A_WAIT
+from opwire_app.api.bodies import BodyReader, decoding_cost
+from opwire_app.api.dependencies import Body, CurrentJob, CurrentService, authorize
+from opwire_app.api.media import declared_type, reply_format
+from opwire_app.api.openapi import BINARY
+from opwire_app.api.responses import respond
+from opwire_app.api.routing import Router
+from opwire_app.api.schemas import open_inference as schemas
+from opwire_app.api.schemas.open_inference import JSON_LENGTH, IndexEntry, IndexRequest, InferenceRequest
+from opwire_app.service import pipeline
+from opwire_app.service.jobs import Job
 from opwire_ops.core.errors import Malformed, NotFound, TooLarge, UnsupportedMediaType, show, suggest
 from opwire_ops.graph import registry
-from opwire_ops.store.layout import GRAPH
-from opwire_ops.wire.open_inference.models import Choice, GraphModel, Model, OpModel, choose_outputs
-from opwire_ops.wire.open_inference.reading import JSON_LENGTH, read_flag, read_query
-from opwire_ops.wire.open_inference.writing import Output, write_reply
-from opwire_ops.wire.values import known_fields
-from opwire_ops.wire.writing import JSON, NPY, Piece
+from opwire_ops.store.layout import GRAPH, MOST_SUGGESTED
+from opwire_ops.wire.open_inference.models import GraphModel, Model, OpModel, choose_outputs
+from opwire_ops.wire.open_inference.writing import NamedOutput, write_reply
+from opwire_ops.wire.writing import JSON, NPY
 
 _MODEL_VERSION = "1"
-_BINARY = NPY
-_JSON_LENGTH = JSON_LENGTH.lower().encode()
-
-_is_length = re.compile("[0-9]{1,18}").fullmatch
-
-
-async def _infer(call: Call, name: str, version: str = _MODEL_VERSION) -> None:
-    call.label = registry.find(name).op_name if registry.has(name) else "graph"
-    text, tail = await _receive(call)
-
-    def job() -> list[Piece]:
-        model = _find(call, name, version)
-        query = read_query(call.fields(text, JSON), tail, model.most_tensors)
-        request = model.request(query)
-        fields = {"model_name": name, "model_version": version, "id": call.id if query.id is None else query.id}
-        return jobs.compute(call, request, partial(_encode, call, fields, choose_outputs(request, query)))
-
-    pieces = await call.run(job, work_of(len(text) + len(tail)))
-    if len(pieces) == 1:
-        await call.reply(pieces, JSON)
-    else:
-        await call.reply(pieces, _BINARY, headers=[(_JSON_LENGTH, b"%d" % len(pieces[0]))])
+_EXAMPLE = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [2], "data": [1, 2]}]}
+_WITH_BINARY: dict[str, Any] = {
+    "response_model": schemas.InferenceResponse,
+    "responses": {200: {"content": {NPY: BINARY}}},
+    "openapi_extra": {"requestBody": {"required": True, "content": {NPY: BINARY}}},
+}
 
 
-def _encode(call: Call, fields: dict[str, Any], choices: list[Choice], result: jobs.Result) -> list[Piece]:
-    arrays = {position: x for position, x in enumerate(result.outputs) if isinstance(x, np.ndarray)}
-    parameters = {"backend": result.backend}
-    if stored := [x.name for x in result.outputs if not isinstance(x, np.ndarray)]:
-        parameters["stored"] = ",".join(stored)
-    outputs = [Output(name, arrays[position], binary) for name, position, binary in choices]
-    return write_reply(fields | {"parameters": parameters}, outputs, call.lease)
+class _JsonAndBinary(Body):
+    """Reads JSON with binary data after it, and gives both. The two sizes are checked before any of it is read."""
+
+    async def __call__(self, request: Request) -> tuple[Any, memoryview]:
+        job, reader = request.state.job, BodyReader(request)
+        declared = request.headers.get("content-type")
+        # tritonclient declares no type. Any web page could do the same, but its browser would add an Origin.
+        if declared_type(request) not in (JSON, NPY) and (declared or "origin" in request.headers):
+            found = f"is {show(declared)}" if declared else "is missing, and the request has an Origin"
+            raise UnsupportedMediaType(f"the Content-Type header {found}; set it to {JSON}, or {NPY} for binary data")
+        length = _json_length(request, job.service.settings.max_json_bytes)
+        body = await reader.read(JSON if length is None else NPY)
+        if length is not None and length > len(body):
+            raise Malformed(f"{JSON_LENGTH} is {length}, but the whole body has {len(body)} byte(s)")
+        text = body[:length] if body or self.model is not IndexRequest else memoryview(b"{}")
+        job.body_cost = decoding_cost(len(text), JSON)
+        return await self.decode(job, text, JSON), body[len(text) :]
 
 
-async def _receive(call: Call) -> tuple[memoryview, memoryview]:
-    """The body's JSON, and the binary data after it. Both sizes are admitted before any of it is read."""
-    _check_type(call)
-    if _JSON_LENGTH not in call.headers:
-        return await call.body(JSON), memoryview(b"")
-    if not _is_length(declared := call.header(_JSON_LENGTH)) or not (length := int(declared)):
+def _json_length(request: Request, limit: int) -> int | None:
+    if (declared := request.headers.get(JSON_LENGTH)) is None:
+        return None
+    if not re.fullmatch("[0-9]{1,18}", declared) or not (length := int(declared)):
         raise Malformed(f"{JSON_LENGTH} is {show(declared)}, expected the length of the JSON that starts the body")
-    if length > (limit := call.service.settings.max_json_bytes):
+    if length > limit:
         raise TooLarge(f"the body's JSON is over the limit of {limit} bytes (max_json_bytes); send tensors as binary")
-    body = await call.body(_BINARY)
-    if length > len(body):
-        raise Malformed(f"{JSON_LENGTH} is {length}, but the whole body has {len(body)} byte(s)")
-    return body[:length], body[length:]
+    return length
 
 
-def _check_type(call: Call) -> None:
-    """tritonclient declares no type. Any web page could do the same, but its browser would add an Origin."""
-    require_uncompressed(call.header(b"content-encoding"))
-    declared = call.header(b"content-type")
-    if declared.partition(";")[0].strip().lower() not in (JSON, _BINARY) and (declared or b"origin" in call.headers):
-        found = f"is {show(declared)}" if declared else "is missing, and the request has an Origin"
-        raise UnsupportedMediaType(f"the Content-Type header {found}; set it to {JSON}, or {_BINARY} for binary data")
-
-
-def _find(call: Call, name: str, version: str) -> Model:
+async def _require_version(version: Annotated[str, Path(examples=[_MODEL_VERSION])], _: CurrentJob) -> None:
     if version != _MODEL_VERSION:
         raise NotFound(f"there is no version {show(version)}: every model has only version {_MODEL_VERSION}")
-    if registry.has(name):
-        return OpModel(registry.find(name))
-    try:
-        saved = call.service.store.graphs.get(name, call.deadline)
-    except NotFound:
-        known = [*(op.op_name for op in registry.all_ops()), *GRAPH.names(call.service.store.root)]
-        raise NotFound(f"there is no op or saved graph {show(name)}{suggest(name, known)}") from None
-    return GraphModel(saved.request, saved.inputs)
 
 
-def _metadata(call: Call, name: str, version: str) -> dict[str, Any]:
-    model = _find(call, name, version)
-    signature = model.signature(partial(jobs.infer, call))
-    return {"name": name, "versions": [_MODEL_VERSION], "platform": model.platform} | signature
+async def _find_model(name: str, job: Job) -> Model:
+    def find_graph() -> GraphModel:
+        try:
+            saved = job.store.maps.graphs.get(name)
+        except NotFound:
+            known = [*(op.op_name for op in registry.all_ops()), *GRAPH.names(job.store.root, MOST_SUGGESTED)]
+            raise NotFound(f"there is no op or saved graph {show(name)}{suggest(name, known)}") from None
+        return GraphModel(saved.computation, saved.open_inputs)
+
+    return OpModel(registry.find(name)) if registry.has(name) else await job.on_disk(find_graph)
 
 
-async def _model(call: Call, name: str, version: str = _MODEL_VERSION) -> None:
-    await call.reply_with(await call.run(partial(_metadata, call, name, version)))
+Name = Annotated[str, Path(examples=["digamma"])]
+Inference = Annotated[tuple[InferenceRequest, memoryview], Depends(_JsonAndBinary(InferenceRequest, _EXAMPLE))]
+Index = Annotated[tuple[IndexRequest, memoryview], Depends(_JsonAndBinary(IndexRequest, {}))]
+
+_VERSIONED = "/models/{name}/versions/{version}"
+_HAS_VERSION: dict[str, Any] = {"tags": ["models"], "dependencies": [Depends(_require_version)]}
+
+router = Router(prefix="/v2")
 
 
-async def _model_ready(call: Call, name: str, version: str = _MODEL_VERSION) -> None:
-    await call.run(partial(_metadata, call, name, version))  # fails if a graph's stored tensors are gone, or do not fit
-    require_ready(call)
-    await call.reply_with({"name": name, "ready": True})
+@router.post(f"{_VERSIONED}/infer", name="run_model_version", **_HAS_VERSION, **_WITH_BINARY)
+@router.post("/models/{name}/infer", tags=["models"], **_WITH_BINARY)
+async def run_model(name: Name, request: Request, job: CurrentJob, inference: Inference) -> Response:
+    """Runs an op or a saved graph."""
+    (body, binary), model = inference, await _find_model(name, job)
+    job.op_name = model.op.op_name if isinstance(model, OpModel) else "graph"
+    computation = await job.prepare(
+        lambda: model.computation(body.read_inputs(binary), body.model_parameters()), job.body_cost
+    )
+    positions = choose_outputs(computation, [output.name for output in body.outputs or ()])
+    request_id = request.state.request_id if body.id is None else body.id
+
+    def encode(outcome: pipeline.Outcome) -> Response:
+        parameters = {"backend": outcome.backend}
+        if stored := [x.name for x in outcome.outputs if not isinstance(x, np.ndarray)]:
+            parameters["stored"] = ",".join(stored)
+        reply = schemas.InferenceResponse(
+            model_name=name, model_version=_MODEL_VERSION, id=request_id, parameters=parameters, outputs=[]
+        )
+        outputs = [
+            NamedOutput(output, np.asarray(outcome.outputs[positions[output]]), is_binary)
+            for output, is_binary in body.binary_outputs(positions).items()
+        ]
+        text, *data = write_reply(
+            reply.model_dump(exclude={"outputs"}), outputs, job.lease, reply_format(request).quote_int64
+        )
+        return respond([text, *data], NPY, {JSON_LENGTH: str(len(text))}) if data else respond([text], JSON)
+
+    return await pipeline.compute(job, computation, encode)
 
 
-async def _index(call: Call) -> None:
-    text, _ = await _receive(call)
-
-    def job() -> list[dict[str, Any]]:
-        fields = known_fields(call.fields(text, JSON) if text else {}, ("ready",))
-        graphs = call.service.store.listing(GRAPH, lambda name, _: {"name": name})
-        if read_flag(fields, "ready", default=False):
-            graphs = [graph for graph in graphs if "error" not in graph]
-        return [_index_entry(op.op_name) for op in registry.all_ops()] + [_index_entry(**graph) for graph in graphs]
-
-    await call.reply_with(await call.run(job, A_WAIT + work_of(len(text))))
+@router.get(_VERSIONED, name="describe_model_version", **_HAS_VERSION)
+@router.get("/models/{name}", tags=["models"])
+async def describe_model(name: Name, job: CurrentJob) -> schemas.ModelMetadata:
+    """Gives a model's inputs and outputs."""
+    model = await _find_model(name, job)
+    signature = model.signature(await pipeline.infer(job, model.graph))
+    return schemas.ModelMetadata(name=name, versions=[_MODEL_VERSION], platform=model.platform, **signature)
 
 
-def _index_entry(name: str, error: str | None = None) -> dict[str, str]:
-    state = {"state": "UNAVAILABLE", "reason": error} if error else {"state": "READY"}
-    return {"name": name, "version": _MODEL_VERSION} | state
+@router.get(f"{_VERSIONED}/ready", name="check_model_version_ready", **_HAS_VERSION)
+@router.get("/models/{name}/ready", tags=["models"])
+async def check_model_ready(name: Name, job: CurrentJob) -> schemas.Ready:
+    """Fails if the server is not ready, or if a graph's stored tensors are gone or do not fit it."""
+    await describe_model(name, job)
+    job.service.require_ready()
+    return schemas.Ready(name=name, ready=True)
 
 
-async def _server(call: Call) -> None:
-    await call.reply_with({"name": "opwire", "version": VERSION, "extensions": ["binary_tensor_data"]})
+@router.post("/repository/index", tags=["models"])
+async def list_models(job: CurrentJob, index: Index) -> list[IndexEntry]:
+    """Lists every op and saved graph."""
+    entry = partial(IndexEntry, version=_MODEL_VERSION)
+    entries = [entry(name=op.op_name, state="READY") for op in registry.all_ops()]
+    for graph in await job.on_disk(partial(job.store.listing, GRAPH, lambda name, _: {"name": name})):
+        if "error" not in graph:
+            entries.append(entry(name=graph["name"], state="READY"))
+        elif not index[0].ready:
+            entries.append(entry(name=graph["name"], state="UNAVAILABLE", reason=graph["error"]))
+    return entries
 
 
-async def _live(call: Call) -> None:
-    await call.reply_with({"live": True})
+@router.get("/", tags=["models"], dependencies=[Depends(authorize)], include_in_schema=False)
+@router.get("", tags=["models"], dependencies=[Depends(authorize)])
+async def describe_server() -> schemas.ServerMetadata:
+    """Gives the server's name, version and extensions."""
+    return schemas.ServerMetadata(name="opwire", version=VERSION, extensions=["binary_tensor_data"])
 
 
-async def _ready(call: Call) -> None:
-    require_ready(call)
-    await call.reply_with({"ready": True})
+@router.get("/health/live", tags=["health"])
+async def check_v2_live(service: CurrentService) -> schemas.Live:
+    """The same as `/health/live`, in this protocol's form."""
+    service.require_live()
+    return schemas.Live(live=True)
 
 
-def _of_a_model(method: str, ending: str, handler: Callable[..., Awaitable[None]]) -> list[Route]:
-    starts = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
-    return [route(method, start + ending, handler, "models") for start in starts]
-
-
-ROUTES = [
-    *_of_a_model("POST", "/infer", _infer),
-    *_of_a_model("GET", "/ready", _model_ready),
-    *_of_a_model("GET", "", _model),
-    route("POST", "/v2/repository/index", _index, "models"),
-    route("GET", "/v2/health/live", _live, "health"),
-    route("GET", "/v2/health/ready", _ready, "health"),
-    route("GET", "/v2", _server, "models"),
-]
+@router.get("/health/ready", tags=["health"])
+async def check_v2_ready(service: CurrentService) -> schemas.Ready:
+    """The same as `/health/ready`, in this protocol's form."""
+    service.require_ready()
+    return schemas.Ready(ready=True)

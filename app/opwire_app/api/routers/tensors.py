@@ -1,124 +1,128 @@
 """Stored tensors, and a backup of the whole store."""
 
-import asyncio
 import math
-from contextlib import ExitStack
+from collections.abc import AsyncIterator
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Annotated, Any, BinaryIO
 
 import numpy as np
+from fastapi import Depends, Path, Request, Response
 
-from opwire_app.api.call import Call, route
-from opwire_app.api.media import acceptable, request_type
+from opwire_app.api.bodies import BodyReader, undecoded
+from opwire_app.api.dependencies import CurrentJob
+from opwire_app.api.media import ReplyFormat, acceptable, body_type
+from opwire_app.api.openapi import BINARY, REF
+from opwire_app.api.responses import download
+from opwire_app.api.routing import Router
+from opwire_app.api.schemas.results import ResultTensor, TensorListing, TensorSummary
+from opwire_app.api.schemas.tensors import TypedTensor
+from opwire_app.service import storage
+from opwire_app.service.jobs import Job
 from opwire_ops.core import dtypes
-from opwire_ops.core.deadline import A_WAIT
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument, within
 from opwire_ops.core.names import check_stored_name
 from opwire_ops.core.spec import Spec, bytes_of
 from opwire_ops.core.untyped import Untyped
 from opwire_ops.store import tensor_file
-from opwire_ops.store.archive import CHUNK, read_chunks
+from opwire_ops.store.archive import CHUNK, Archive, read_chunks
 from opwire_ops.store.layout import TENSOR
-from opwire_ops.store.upload import BLOCK, Upload
 from opwire_ops.wire import npy
 from opwire_ops.wire.tensors import read_tensor
 from opwire_ops.wire.writing import JSON, MSGPACK, NPY, json_bound, json_tensor, msgpack_head
 
+_TAR = "application/x-tar"
+_TENSOR = {"schema": {"anyOf": [{"$ref": REF.format(model=TypedTensor.__name__)}, {"type": "array", "items": {}}]}}
+_EXAMPLE = {"example": {"dtype": "float32", "shape": [3, 2], "data": [1, 2, 3, 4, 5, 6]}}
 
-async def _put(call: Call, name: str) -> None:
+# A name takes the rest of the path, so that one with a slash is refused as a name.
+Name = Annotated[str, Path(examples=["example"])]
+
+router = Router()
+
+
+@router.put(
+    "/tensors/{name:path}",
+    tags=["tensors"],
+    openapi_extra={
+        "requestBody": {"required": True, "content": {JSON: _TENSOR | _EXAMPLE, MSGPACK: _TENSOR, NPY: BINARY}}
+    },
+)
+async def put_tensor(name: Name, request: Request, job: CurrentJob) -> TensorSummary:
+    """Stores a tensor, or an `.npy` file of any size, in place of any of that name."""
     check_stored_name(name)
-    media = request_type(call.header(b"content-type"), call.header(b"content-encoding"), files=True)
+    media, reader = body_type(request, files=True), BodyReader(request)
     if media == NPY:
-        await call.reply_with(_summary(name, await _put_file(call, name)))
+        spec = await storage.upload(job, name, reader.length, reader.read_into)
     else:
-        await call.reply_with(_summary(name, await _put_tensor(call, name, media)), media)
-
-
-async def _put_tensor(call: Call, name: str, media: str) -> Spec:
-    body = await call.body(media)
-
-    def job() -> Spec:
-        with within("the body"):
-            tensor = read_tensor(call.decode(body, media))
-            if not isinstance(tensor, np.ndarray | Untyped):
-                raise InvalidArgument("expected a tensor with its data; to copy a stored one, use 'into'")
-        array = tensor.as_written() if isinstance(tensor, Untyped) else tensor
+        array = await job.prepare(partial(_read_array, job, await reader.read(media), media), job.body_cost)
         spec = Spec(array.dtype, array.shape)
-        call.service.store.put(TENSOR, name, [tensor_file.header(name, spec), dtypes.bytes_in(array)], call.deadline)
-        return spec
-
-    return await call.run(job, A_WAIT + len(body))
+        await storage.put(job, TENSOR, name, [tensor_file.header(name, spec), dtypes.bytes_in(array)])
+    return TensorSummary(**_summary(name, spec))
 
 
-async def _put_file(call: Call, name: str) -> Spec:
-    """It may take any time, so long as each block arrives within the timeout. It holds no lock until the end."""
-    store, incoming = call.service.store, call.incoming
-    size = max(min(BLOCK, call.service.budget.limit // 8, incoming.length or BLOCK), npy.LONGEST_HEADER)
-    call.lease.reserve(2 * size, "the upload's buffers")
-    buffer = np.empty(size, np.uint8).data
-    start = await incoming.fill(buffer)
-    upload = await call.run(lambda: Upload(store, name, start, incoming.length, call.deadline))
-    try:
-        while block := await incoming.fill(buffer):
-            await asyncio.to_thread(upload.add, block)
-        await asyncio.to_thread(upload.finish)  # the timeout starts after the parts whose time follows the size
-        await call.run(lambda: upload.publish(call.deadline))
-    finally:
-        await asyncio.to_thread(upload.close)
-    return upload.spec
+def _read_array(job: Job, body: memoryview, media: str) -> Array:
+    with within("the body"):
+        tensor = read_tensor(undecoded(job, body, media))
+        if not isinstance(tensor, np.ndarray | Untyped):
+            raise InvalidArgument("expected a tensor with its data; to copy a stored one, use 'into'")
+    return tensor.as_written() if isinstance(tensor, Untyped) else tensor
 
 
-async def _get(call: Call, name: str) -> None:
-    store = call.service.store
-    with await call.run(lambda: store.pin(name, call.deadline)) as file:
-        table = store.tables.read(name, file)
-        spec, array = table.spec, table.array
-        liked = acceptable(call.header(b"accept"), JSON, files=True)
-        media = next((each for each in liked if each != NPY or spec.dtype != "bfloat16"), NPY)
-        call.lease.reserve(min(2 * CHUNK, json_bound(array)), "the download's buffers")
-        if media == JSON:
-            await call.stream(json_tensor(array), JSON, await _json_length(call, array))
-        else:
-            head = msgpack_head(spec.dtype, array.shape) if media == MSGPACK else npy.header(spec)
-            data = read_chunks(file, table.offset, table.offset + array.nbytes)
-            await call.stream(chain([head], data), media, len(head) + array.nbytes)
+async def _pinned_file(name: Name, job: CurrentJob) -> AsyncIterator[BinaryIO]:
+    transaction = job.store.transaction([name], [], job.deadline)
+    async with storage.closing_off_the_loop(job.transact(transaction, partial(transaction.pin, TENSOR, name))) as file:
+        yield file
 
 
-async def _json_length(call: Call, array: Array) -> int | None:
-    """It takes writing the JSON twice, so only a reply in HTTP/1.0, which has no chunks, gets one."""
-    if call.scope["http_version"] != "1.0":
-        return None
-    return await call.run(lambda: sum(map(len, json_tensor(array))), math.inf)
+@router.get(
+    "/tensors/{name:path}", tags=["tensors"], response_model=ResultTensor, responses={200: {"content": {NPY: BINARY}}}
+)
+async def get_tensor(
+    name: Name, request: Request, job: CurrentJob, file: Annotated[BinaryIO, Depends(_pinned_file)]
+) -> Response:
+    """Gives a stored tensor as it is now, or an `.npy` file of it for `Accept: application/octet-stream`."""
+    table = await job.on_disk(partial(job.store.maps.scans.read, name, file))
+    spec, array = table.spec, table.array
+    possible = (x for x in acceptable(request, (JSON, MSGPACK, NPY)) if x.media != NPY or spec.dtype != "bfloat16")
+    media, quote_int64 = next(possible, ReplyFormat(NPY))
+    job.lease.reserve(min(2 * CHUNK, json_bound(array)), "the download's buffers")
+    if media != JSON:
+        head = msgpack_head(spec.dtype, array.shape) if media == MSGPACK else npy.header(spec)
+        data = read_chunks(file, table.offset, table.offset + array.nbytes)
+        return download(job, chain([head], data), media, len(head) + array.nbytes)
+    length = None
+    if request.scope["http_version"] == "1.0":  # it has no chunks, so the JSON is written once just to measure it
+        length = await job.run(lambda: sum(map(len, json_tensor(array, quote_int64))), math.inf)
+    return download(job, json_tensor(array, quote_int64), JSON, length)
 
 
-async def _delete(call: Call, name: str) -> None:
-    await call.run(lambda: call.service.store.remove(TENSOR, name, call.deadline))
-    await call.reply([], None, 204)
+@router.delete("/tensors/{name:path}", tags=["tensors"], status_code=204, response_class=Response)
+async def delete_tensor(name: Name, job: CurrentJob) -> None:
+    """Deletes a stored tensor."""
+    await storage.remove(job, TENSOR, name)
 
 
-async def _list(call: Call) -> None:
-    listing = partial(call.service.store.listing, TENSOR, lambda name, table: _summary(name, table.spec))
-    await call.reply_with({"tensors": await call.run(listing)})
+@router.get("/tensors", tags=["tensors"])
+async def list_tensors(job: CurrentJob) -> TensorListing:
+    """Lists the stored tensors."""
+    entries = await job.on_disk(partial(job.store.listing, TENSOR, lambda name, table: _summary(name, table.spec)))
+    return TensorListing.model_validate({"tensors": entries})
 
 
-async def _backup(call: Call) -> None:
-    with ExitStack() as stack:
-        archive = await call.run(lambda: stack.enter_context(call.service.store.archive(call.deadline)), math.inf)
-        call.lease.reserve(min(2 * CHUNK, archive.size), "the backup's buffers")
-        await call.stream(archive.chunks, "application/x-tar", archive.size)
+async def _archive(job: CurrentJob) -> AsyncIterator[Archive]:
+    transaction = job.store.snapshot(job.deadline)
+    async with storage.closing_off_the_loop(job.transact(transaction, transaction.archive)) as archive:
+        yield archive
+
+
+@router.get("/backup", tags=["backup"], response_class=Response, responses={200: {"content": {_TAR: BINARY}}})
+async def back_up(job: CurrentJob, archive: Annotated[Archive, Depends(_archive)]) -> Response:
+    """Gives a tar of every stored tensor and saved graph, as of one moment."""
+    job.lease.reserve(min(2 * CHUNK, archive.size), "the backup's buffers")
+    return download(job, archive.chunks, _TAR, archive.size)
 
 
 def _summary(name: str, spec: Spec) -> dict[str, Any]:
     return {"name": name, "dtype": spec.dtype, "shape": spec.shape, "bytes": bytes_of(spec)}
-
-
-# A name takes the rest of the path, so that one with a slash is refused as a name.
-ROUTES = [
-    route("PUT", "/tensors/{name:path}", _put, "tensors"),
-    route("GET", "/tensors/{name:path}", _get, "tensors"),
-    route("DELETE", "/tensors/{name:path}", _delete, "tensors"),
-    route("GET", "/tensors", _list, "tensors"),
-    route("GET", "/backup", _backup, "backup"),
-]

@@ -1,9 +1,10 @@
 """Ops and saved graphs as the protocol's models: tensors by name in, and tensors by name out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count, takewhile
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -14,39 +15,36 @@ from opwire_ops.core.spec import Known, Spec
 from opwire_ops.graph.fields import Field, Input
 from opwire_ops.graph.graph import Graph
 from opwire_ops.graph.op import Op
-from opwire_ops.wire.graphs import with_feeds
+from opwire_ops.runtime.computation import Computation
+from opwire_ops.runtime.planning import check_backend
 from opwire_ops.wire.json_values import JsonValue
 from opwire_ops.wire.open_inference.datatypes import DATATYPES
-from opwire_ops.wire.open_inference.reading import Query
-from opwire_ops.wire.requests import Request, read_backend
 from opwire_ops.wire.values import Value, known_fields, repeated
 
-Infer: TypeAlias = Callable[[Graph], list[Spec]]
+Parameters: TypeAlias = Mapping[str, Value]
 
 
 @dataclass(frozen=True)
 class OpModel:
+    """An op as a model: its tensor fields are the inputs, and its arguments are the parameters."""
+
     platform: ClassVar[str] = "opwire_op"
 
     op: type[Op]
 
-    @property
-    def most_tensors(self) -> int:
-        return MAX_INPUTS + len(self.op._fields)
-
-    def request(self, query: Query) -> Request:
+    def computation(self, inputs: Mapping[str, Array], parameters: Parameters) -> Computation:
         fields = self.op._fields
         arguments = [name for name, field in fields.items() if field.inline or not isinstance(field.role, Input)]
         with within(self.op.op_name):
-            given = self._name_inputs(query.inputs)
+            given = self._name_inputs(inputs)
             with within("parameters"):
-                parameters = known_fields(query.parameters, (*arguments, "backend"))
+                parameters = known_fields(parameters, (*arguments, "backend"))
             for name in filter(parameters.__contains__, arguments):
                 if name in given:
                     raise repeated(name)
                 with within(name):
                     given[name] = _read_argument(fields[name], parameters[name])
-        return _request_for(self.op(**given), read_backend(parameters))
+        return _computation_of(self.op(**given), _read_backend(parameters, "auto"))
 
     def _name_inputs(self, inputs: Mapping[str, Array]) -> dict[str, Any]:
         fields = [field for field in self.op._fields.values() if isinstance(field.role, Input)]
@@ -63,34 +61,43 @@ class OpModel:
             raise InvalidArgument(f"there is no input {show(next(iter(rest)))}; the inputs are {names}")
         return given
 
-    def signature(self, infer: Infer) -> dict[str, Any]:
-        """The protocol cannot say "any dtype" or "any rank", so this is one call that works: the first example's."""
-        example = self.op.examples[0].fields
-        op = self.op(**{name: _in_float32(self.op._fields[name], value) for name, value in example.items()})
-        request = _request_for(op, "auto")
-        inputs = {x.label.replace("[", "_").rstrip("]"): Known(np.asarray(x.tensor)) for x in op._sent_operands}
-        outputs = dict(zip(request.names or (), infer(request.graph), strict=True))
+    @cached_property
+    def _example(self) -> Op:
+        fields = self.op.examples[0].fields
+        return self.op(**{name: _in_float32(self.op._fields[name], value) for name, value in fields.items()})
+
+    @property
+    def graph(self) -> Graph:
+        """The protocol cannot say "any dtype" or "any rank", so an op is described by its first example."""
+        return Graph(list(self._example))
+
+    def signature(self, specs: Sequence[Spec]) -> dict[str, Any]:
+        """Its `inputs` and `outputs`, given the specs of the outputs of `graph`."""
+        operands = self._example._sent_operands
+        inputs = {x.label.replace("[", "_").rstrip("]"): Known(np.asarray(x.tensor)) for x in operands}
+        outputs = {f"output_{position}": spec for position, spec in enumerate(specs)}
         return {"inputs": _describe(_of_any_size(inputs)), "outputs": _describe(_of_any_size(outputs))}
 
 
 @dataclass(frozen=True)
 class GraphModel:
+    """A saved graph as a model: its open inputs in, and the outputs that it does not store out."""
+
     platform: ClassVar[str] = "opwire_graph"
 
-    saved: Request
+    saved: Computation
     open_inputs: Mapping[str, Spec]
 
-    @property
-    def most_tensors(self) -> int:
-        return max(MAX_INPUTS, len(self.open_inputs), len(self.saved.graph.outputs))
-
-    def request(self, query: Query) -> Request:
+    def computation(self, inputs: Mapping[str, Array], parameters: Parameters) -> Computation:
         with within("parameters"):
-            backend = read_backend(known_fields(query.parameters, ("backend",)), self.saved.backend)
-        return with_feeds(self.saved._replace(backend=backend), self.open_inputs, query.inputs)
+            backend = _read_backend(known_fields(parameters, ("backend",)), self.saved.backend)
+        return self.saved._replace(backend=backend).fed(inputs, self.open_inputs)
 
-    def signature(self, infer: Infer) -> dict[str, Any]:
-        specs = infer(self.saved.graph)
+    @property
+    def graph(self) -> Graph:
+        return self.saved.graph
+
+    def signature(self, specs: Sequence[Spec]) -> dict[str, Any]:
         outputs = {name: specs[position] for name, position in _returned(self.saved).items()}
         return {"inputs": _describe(self.open_inputs), "outputs": _describe(outputs)}
 
@@ -98,33 +105,32 @@ class GraphModel:
 Model: TypeAlias = OpModel | GraphModel
 
 
-class Choice(NamedTuple):
-    name: str
-    position: int  # among the request's outputs
-    binary: bool
-
-
-def choose_outputs(request: Request, query: Query) -> list[Choice]:
-    """What the reply will hold, settled before anything runs."""
-    returned = _returned(request)
-    for name in query.outputs:
+def choose_outputs(computation: Computation, asked: Sequence[str]) -> dict[str, int]:
+    """The name and the position of each output to send: those that are asked for, or else all."""
+    returned = _returned(computation)
+    for name in asked:
         if name not in returned:
-            if name in (request.names or ()):
+            if name in (computation.names or ()):
                 raise InvalidArgument(f"the output {show(name)} is not sent, because the graph's 'into' stores it")
             raise InvalidArgument(f"there is no output {show(name)} in {show(list(returned))}{suggest(name, returned)}")
-    chosen = query.outputs or dict.fromkeys(returned, query.binary)
-    return [Choice(name, returned[name], binary) for name, binary in chosen.items()]
+    return {name: returned[name] for name in asked} or returned
 
 
-def _returned(request: Request) -> dict[str, int]:
+def _returned(computation: Computation) -> dict[str, int]:
     """The position of each output that is not stored. The protocol has no way to refer to one that is."""
-    into = request.into
-    return {name: position for position, name in enumerate(request.names or ()) if not (into and into[position])}
+    into = computation.into
+    return {name: position for position, name in enumerate(computation.names or ()) if not (into and into[position])}
 
 
-def _request_for(op: Op, backend: str) -> Request:
+def _read_backend(parameters: Parameters, default: str) -> str:
+    with within("backend"):
+        backend = parameters["backend"].scalar() if "backend" in parameters else default
+    return check_backend(backend)
+
+
+def _computation_of(op: Op, backend: str) -> Computation:
     outputs = list(op)
-    return Request(Graph(outputs), backend, [f"output_{position}" for position in range(len(outputs))])
+    return Computation(Graph(outputs), backend, [f"output_{position}" for position in range(len(outputs))])
 
 
 def _read_argument(field: Field, value: Value) -> Any:

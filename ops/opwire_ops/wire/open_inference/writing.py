@@ -12,13 +12,17 @@ from opwire_ops.wire.open_inference.datatypes import DATATYPES
 from opwire_ops.wire.writing import Piece, json_bound, json_numbers
 
 
-class Output(NamedTuple):
+class NamedOutput(NamedTuple):
+    """An output of the reply, and whether it goes as binary data or as JSON."""
+
     name: str
     array: Array
     binary: bool
 
 
-def write_reply(fields: Mapping[str, Any], outputs: Sequence[Output], lease: Lease) -> list[Piece]:
+def write_reply(
+    fields: Mapping[str, Any], outputs: Sequence[NamedOutput], lease: Lease, quote_int64: bool
+) -> list[Piece]:
     """The JSON of `fields` and `outputs`, and then a piece for each binary output."""
     lease.reserve(sum(json_bound(x.array) for x in outputs if not x.binary), "the reply as JSON (binary needs none)")
     text = bytearray(_left_open(fields) + b'"outputs":[')
@@ -29,7 +33,7 @@ def write_reply(fields: Mapping[str, Any], outputs: Sequence[Output], lease: Lea
             text += b'"parameters":{"binary_data_size":%d}}' % array.nbytes
         else:
             text += b'"data":['
-            for part in json_numbers(array):
+            for part in json_numbers(array, quote_int64):
                 text += part
             text += b"]}"
     text += b"]}"

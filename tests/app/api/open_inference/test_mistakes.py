@@ -30,7 +30,6 @@ def test_the_client_shows_the_message_that_the_sdk_does(triton, client):
         ("neg", {"x": 1}, {"outputs": wanted("y", binary=True)}, 422, "there is no output 'y' in ['output_0']"),
         ("neg", {"x": 1}, {"outputs": [InferRequestedOutput("output_0", class_count=2)]}, 422, "'classification'"),
         ("neg", {"x": 1}, {"parameters": {"backend": "cuda"}}, 422, "expected auto, numpy or numba"),
-        ("neg", {"x": 1}, {"request_compression_algorithm": "gzip"}, 415, "send the body uncompressed"),
         ("mergeadd", {"inputs_0": 1, "inputs_2": 1}, {}, 422, "no input 'inputs_2'; the inputs are inputs_0, inputs_1"),
         ("reduce_sum", {"x": [1]}, {"parameters": {"axis": 0}}, 422, "did you mean 'axes'"),
         ("reduce_sum", {"x": [1]}, {"parameters": {"axes": "[0"}}, 400, "reduce_sum: axes: not valid JSON"),

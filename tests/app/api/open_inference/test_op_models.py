@@ -146,3 +146,10 @@ def test_an_inline_field_is_an_input_or_a_parameter_but_not_both(triton):
 def test_the_clients_own_parameters_are_ignored(triton):
     result = triton.infer("neg", [tensor("x", [1])], sequence_id=7, sequence_start=True, priority=2, timeout=1)
     assert result.as_numpy("output_0").tolist() == [-1]
+
+
+@pytest.mark.parametrize("algorithm", ["gzip", "deflate"])
+def test_the_client_may_compress_its_request(triton, algorithm):
+    x = np.arange(500_000, dtype=np.float32)
+    options = {"request_compression_algorithm": algorithm, "response_compression_algorithm": algorithm}
+    np.testing.assert_array_equal(triton.infer("neg", [tensor("x", x)], **options).as_numpy("output_0"), -x)

@@ -1,35 +1,13 @@
-"""A request that differs from the last in any way gets its own answer, though their lengths are equal."""
+"""Bodies of equal length that follow one another each get their own answer."""
 
-import msgpack
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import opwire as ow
-from opwire_app.service.repeats import Repeats
-from opwire_ops.core.memory import Budget, Lease
-from opwire_ops.wire.msgpack_values import MsgpackValue
-from opwire_ops.wire.requests import read_exec
-from opwire_ops.wire.values import Allowance
 from tests.support.samples import assert_same
 from tests.support.servers import MSGPACK, packed, unpacked
-
-
-def test_only_a_body_with_new_data_alone_is_not_read_again():
-    repeats = Repeats()
-
-    def get(name, x):
-        body = memoryview(msgpack.packb({"op": {"name": name}, "inputs": [packed(x)]}))
-        fields = MsgpackValue.root(body, Allowance(2**20, Lease(Budget(2**20)))).entries()
-        job, data = repeats.job("exec", body, lambda: read_exec(fields))
-        return job, [array.tolist() for array in data.values()]
-
-    first, _ = get("exp", np.zeros(2))
-    assert get("exp", np.ones(2)) == (first, [[1, 1]])
-    assert get("log", np.ones(2))[0] is not first
-    large = np.ones(10_000)
-    assert get("exp", large)[0] is not get("exp", large)[0]
 
 
 def outcome(run, op):

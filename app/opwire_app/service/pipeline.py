@@ -1,0 +1,166 @@
+"""A computation's way from its ops to its reply: plan, compile, lock, execute, encode, commit.
+
+The reply is encoded before the commit, so that nothing can fail once a write is made.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from opwire_app.service.jobs import Job
+from opwire_ops.autodiff.deferred import resolve, unresolved
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import OpwireError
+from opwire_ops.core.memory import Lease
+from opwire_ops.core.spec import Known, Spec
+from opwire_ops.graph.feeds import stored_feeds
+from opwire_ops.graph.graph import Graph
+from opwire_ops.graph.inference import Inference
+from opwire_ops.graph.tensors import Key, Stored, key_of
+from opwire_ops.reference.patches import Patched
+from opwire_ops.runtime.computation import Computation
+from opwire_ops.runtime.costs import NODE_COST, cost_of, scanned_by
+from opwire_ops.runtime.execution import execute
+from opwire_ops.runtime.planning import Plan
+from opwire_ops.runtime.warm_up import KernelSet, compile_kernels, uncompiled
+from opwire_ops.store.store import Store
+from opwire_ops.store.transaction import Transaction
+
+T = TypeVar("T")
+
+
+class Outcome(NamedTuple):
+    """What a computation gave. An output that was written to the store is a `Stored`."""
+
+    outputs: list[Array | Stored]
+    shapes: list[tuple[int, ...]]
+    dtypes: list[str]
+    backend: str
+    names: list[str] | None
+
+
+class _Planned(NamedTuple):
+    """A plan, with the specs that its stored tensors had when it was made, and what running it takes."""
+
+    plan: Plan
+    specs: dict[Key, Spec]
+    cost: int
+    uncompiled: set[KernelSet]
+
+
+async def compute(job: Job, computation: Computation, encode: Callable[[Outcome], T]) -> T:
+    """Runs the computation, commits its writes, and returns what `encode` makes of its outcome."""
+    nodes, reads = computation.graph.nodes, _stored_reads(computation)
+    if len(nodes) == 1:
+        job.op_name = nodes[0].op_name
+    if computation.writes:
+        job.require_write()
+    planning_cost = job.body_cost + NODE_COST * len(nodes)
+    if not (reads or computation.writes):
+        planned = await job.prepare(partial(_plan, computation, {}, {}), planning_cost)
+        await _compile(job, planned.uncompiled)
+        return await job.run(lambda: encode(_execute(job, computation, planned.plan, {})[0]), planned.cost)
+
+    transaction = job.store.transaction(reads.values(), computation.writes, job.deadline)
+    draft = await job.run(partial(_plan_before_locking, job.store, computation, reads), planning_cost)
+    await _compile(job, draft.uncompiled if draft else ())
+
+    def under_the_locks() -> tuple[T, dict[str, Array | Patched]]:
+        specs = _stored_specs(job.store, reads)
+        plan = (draft if draft and draft.specs == specs else _plan(computation, reads, specs)).plan
+        transaction.check_dtypes(plan.into, plan.inference.outputs)
+        scanned = scanned_by(plan)
+        stored = {key: transaction.read(name, scan=key in scanned) for key, name in reads.items()}
+        outcome, written = _execute(job, computation, plan, stored)
+        if not written:
+            transaction.locks.release()
+        return encode(outcome), written
+
+    with transaction.locks:
+        reply, written = await job.run_locked(transaction, under_the_locks, draft.cost if draft else planning_cost)
+        if written:
+            await job.on_disk(partial(_commit, transaction, written))
+    return reply
+
+
+async def infer(job: Job, graph: Graph, into: Sequence[str | None] | None = None) -> list[Spec]:
+    """The specs of the graph's outputs, which must also be fit to store under the names in `into`."""
+    names, cost = [*graph.stored, *filter(None, into or ())], job.body_cost + NODE_COST * len(graph.nodes)
+    transaction = job.store.transaction(names, [], job.deadline)
+
+    def under_the_locks() -> list[Spec]:
+        stored = {key_of(leaf): Known(transaction.read(name)) for name, leaf in graph.stored.items()}
+        specs = [Spec(x.dtype, x.shape) for x in Inference(_resolved(graph, stored), None, stored).outputs]
+        transaction.check_dtypes(into or (), specs)
+        return specs
+
+    with transaction.locks:
+        return await job.run_locked(transaction, under_the_locks, cost)
+
+
+def _stored_reads(computation: Computation) -> dict[Key, str]:
+    """The name of the stored tensor behind each leaf that is one, or is fed one."""
+    fed = stored_feeds(computation.graph, computation.feeds)
+    reads = {key_of(leaf): name for name, leaf in computation.graph.stored.items()}
+    return reads | {key_of(placeholder): feed.name for placeholder, feed in fed.items()}
+
+
+def _stored_specs(store: Store, reads: Mapping[Key, str]) -> dict[Key, Spec]:
+    return {key: store.maps.tables.get(name).spec for key, name in reads.items()}
+
+
+def _plan(computation: Computation, reads: Mapping[Key, str], specs: dict[Key, Spec]) -> _Planned:
+    graph = _resolved(computation.graph, specs)
+    plan = Plan(graph, computation.feeds, computation.backend, specs, computation.into, reads)
+    return _Planned(plan, specs, cost_of(plan), uncompiled(plan))
+
+
+def _plan_before_locking(store: Store, computation: Computation, reads: Mapping[Key, str]) -> _Planned | None:
+    """The plan for the tensors as they are now. A failure may be due to a write under way, so it does not count yet."""
+    try:
+        return _plan(computation, reads, _stored_specs(store, reads))
+    except OpwireError:
+        return None
+
+
+async def _compile(job: Job, kernel_sets: Iterable[KernelSet]) -> None:
+    for kernels in kernel_sets:
+        await job.run_in(job.service.admission.compiler, partial(compile_kernels, kernels))
+
+
+def _execute(
+    job: Job, computation: Computation, plan: Plan, stored: Mapping[Key, Array]
+) -> tuple[Outcome, dict[str, Array | Patched]]:
+    """The outcome, and the values that are to be written, by name."""
+    outcome, written = Outcome([], [], [], plan.backend, computation.names), {}
+    for name, value in zip(plan.into, execute(plan, job.lease, job.deadline, stored), strict=True):
+        if name:
+            written[name] = value
+        if isinstance(value, Patched):
+            job.lease.reserve(value.nbytes, "the journal's record")
+        outcome.outputs.append(Stored(name) if name else _detached(value, stored.values(), job.lease))
+        outcome.shapes.append(value.shape)
+        outcome.dtypes.append(dtypes.name_of(value.dtype))
+    return outcome, written
+
+
+def _commit(transaction: Transaction, written: Mapping[str, Array | Patched]) -> None:
+    with transaction:  # which frees the locks now, and not when the event loop next turns
+        transaction.write(written)
+
+
+def _resolved(graph: Graph, specs: Mapping[Key, Spec]) -> Graph:
+    """The graph with the gradients that were waiting for its stored tensors' specs."""
+    pending = unresolved(graph)
+    return resolve(graph, {leaf.name: specs[key_of(leaf)] for leaf in pending}) if pending else graph
+
+
+def _detached(output: Array, stored: Iterable[Array], lease: Lease) -> Array:
+    """The output, copied if it is a view of a stored tensor, which may change once the locks are gone."""
+    if output.flags.writeable or not any(np.may_share_memory(output, table) for table in stored):
+        return output
+    lease.reserve(output.nbytes, "a copy of a stored tensor to send")
+    return output.copy()
