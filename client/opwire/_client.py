@@ -1,37 +1,37 @@
 """The two clients: the same calls, with and without `await`."""
 
-import asyncio
-import time
-from collections.abc import Callable, Mapping
-from contextlib import closing
-from typing import Any, Self, TypeVar
+from collections.abc import Mapping
+from typing import Any, Self
 
 import httpx
 
 from opwire import _calls
-from opwire._calls import Call, Into, Name, NamedInto
+from opwire._calls import Into, Name, NamedInto
 from opwire._endpoint import Endpoint, Verify
-from opwire._exchange import Exchange
-from opwire._messages import Reply
-from opwire._pool import Pool
-from opwire._transports import AsyncTransport, Transport
+from opwire._sessions import AsyncSession, Session
 from opwire_ops.core.dtypes import Array
-from opwire_ops.core.errors import OpwireError
 from opwire_ops.core.spec import Spec
 from opwire_ops.graph.feeds import Feeds
 from opwire_ops.graph.tensors import Stored, Tensor
 from opwire_ops.runtime.planning import Backend, check_backend
 from opwire_ops.runtime.results import Wanted
 
-T = TypeVar("T")
-
 
 class Client:
-    """Runs ops on a server. It keeps its connections open, and is safe to share between threads and across a fork.
+    """Runs ops on a server. It may be shared between threads, used after a fork, copied and pickled.
 
-    `url` and `token` default to $OPWIRE_URL and $OPWIRE_TOKEN. `timeout` is the seconds that one call may take,
-    retries included; `put` and `get` may take longer while bytes keep moving. `verify` says whom to trust for an
-    https URL: a CA file, an `SSLContext`, or a bool. `transport` is any of httpx's, for tests or a Unix socket.
+    Every method raises the server's error as an `OpwireError`, or `ConnectionFailed` if no server answers in time.
+
+    Args:
+        url: The server's address. The default is $OPWIRE_URL, or http://127.0.0.1:8000.
+        token: The server's read or write token. The default is $OPWIRE_TOKEN.
+        timeout: The seconds that a call may take, retries included. `put` and `get` go on while bytes move.
+        backend: The default backend of `run` and `run_graph`.
+        verify: Whom to trust for an https URL: a CA file's path, an `ssl.SSLContext`, or a bool.
+        transport: An httpx transport, for tests or a Unix socket. TLS and proxies are then up to it.
+
+    Raises:
+        InvalidArgument: An argument, or the environment's proxy, cannot be used.
     """
 
     def __init__(
@@ -44,11 +44,8 @@ class Client:
         verify: Verify = True,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
-        self._endpoint = Endpoint(url, token, timeout, verify)
         self._backend = check_backend(backend)
-        self._transport = (
-            Transport(self._endpoint, transport) if transport or self._endpoint.proxy() else Pool(self._endpoint)
-        )
+        self._session = Session(Endpoint(url, token, timeout, verify, transport))
 
     def run(
         self,
@@ -59,61 +56,91 @@ class Client:
         into: Into = None,
         backend: Backend | None = None,
     ) -> Any:
-        """As `opwire.run`, in one request. An input that several ops share is sent once.
+        """Runs an op, or a list of ops, in one request. An input that several ops share is sent once.
 
-        `into` is a stored tensor's name, or a list with a name or None for each output. Those outputs stay on the
-        server, all written or none, and each comes back as a `Stored`.
+        Args:
+            ops: An op, or a list of ops.
+            feeds: Data or a `Stored` for each placeholder.
+            out: An array to write the result to, or a list with an array or None for each output.
+            into: A name to store the result under, or a list with a name or None for each. All are stored or none.
+            backend: The backend for this call, in place of the client's.
+
+        Returns:
+            For each op a writable array, or a tuple if it has several outputs. A stored output is a `Stored`.
+
+        Raises:
+            OpwireError: The inputs do not fit the op, as in `ShapeMismatch`, `DtypeMismatch` or `IndexOutOfRange`.
         """
-        return self._send(_calls.run(ops, feeds, out, into, backend or self._backend))
+        return self._session.send(_calls.run(ops, feeds, out, into, backend or self._backend))
 
     def infer(self, ops: Wanted, *, feeds: Feeds | None = None) -> list[Spec]:
-        """The dtype and shape of every output. Nothing is computed, and only data that sets a shape is sent."""
-        return self._send(_calls.infer(ops, feeds))
+        """Returns a `Spec` for each output of `ops`, given any `feeds`. It computes nothing, and raises as `run`."""
+        return self._session.send(_calls.infer(ops, feeds))
 
     def ops(self) -> list[dict[str, Any]]:
-        """The schema of each op that the server has."""
-        return self._send(_calls.ops())
+        """Returns the schema of each op that the server has."""
+        return self._session.send(_calls.listing("ops"))
 
     def put(self, name: Name, data: Any) -> Stored:
-        """Stores a tensor, in place of any of that name. It is streamed, so it may be a large memory map."""
-        return self._send(_calls.put(name, data))
+        """Stores `data` under `name`, in place of any tensor there, and returns a `Stored` that stands for it.
+
+        The data is anything that `np.asarray` takes. It is streamed, so it may be a large memory map.
+        Raises `StorageFull` if the store has no room for it.
+        """
+        return self._session.send(_calls.put(name, data))
 
     def get(self, name: Name) -> Array:
-        """A copy of a stored tensor."""
-        return self._send(_calls.get(name))
+        """Returns a writable copy of the stored tensor `name`. Raises `NotFound` if there is none."""
+        return self._session.send(_calls.get(name))
 
     def delete(self, name: Name) -> None:
-        """Removes a stored tensor."""
-        self._send(_calls.delete(name))
+        """Removes the stored tensor `name`. Raises `NotFound` if there is none."""
+        self._session.send(_calls.delete(name))
 
     def tensors(self) -> list[dict[str, Any]]:
-        """Each stored tensor's `name`, `dtype`, `shape` and `bytes`, or its `name` and `error` if it is damaged."""
-        return self._send(_calls.tensors())
+        """Returns each stored tensor's `name`, `dtype`, `shape` and `bytes`, or `name` and `error` if it is damaged."""
+        return self._session.send(_calls.listing("tensors"))
 
     def put_graph(self, name: str, outputs: Mapping[str, Tensor], *, into: NamedInto = None) -> dict[str, Any]:
         """Saves a graph whose inputs are its placeholders, and returns its entry in `graphs()`.
 
-        With `into`, as for `run_graph`, every run stores those outputs.
+        Args:
+            name: The name to save it under, in place of any graph there.
+            outputs: An op for each output's name.
+            into: The outputs that every run stores, as for `run_graph`.
+
+        Raises:
+            InvalidArgument: A name is not allowed, or an output is not one tensor.
         """
-        return self._send(_calls.put_graph(name, outputs, into))
+        return self._session.send(_calls.put_graph(name, outputs, into))
 
     def run_graph(
         self, name: str, feeds: Feeds | None = None, *, into: NamedInto = None, backend: Backend | None = None
     ) -> dict[str, Any]:
-        """A saved graph's outputs by name. `into` is as for `run`, or maps outputs' names to stored tensors'."""
-        return self._send(_calls.run_graph(name, feeds, into, backend or self._backend))
+        """Runs a saved graph, and returns an array or a `Stored` for each output's name.
+
+        Args:
+            name: The saved graph's name.
+            feeds: Data or a `Stored` for each of its inputs.
+            into: As for `run`, or a mapping from outputs' names to the names to store them under.
+            backend: The backend for this call, in place of the client's.
+
+        Raises:
+            NotFound: The graph, or a stored tensor that it reads, does not exist.
+        """
+        return self._session.send(_calls.run_graph(name, feeds, into, backend or self._backend))
 
     def graphs(self) -> list[dict[str, Any]]:
-        """Each saved graph's `name`, `inputs` and `outputs`, or its `name` and `error` if it is damaged."""
-        return self._send(_calls.graphs())
+        """Returns each saved graph's `name`, `inputs` and `outputs`, or its `name` and `error` if it is damaged."""
+        return self._session.send(_calls.listing("graphs"))
 
     def delete_graph(self, name: str) -> None:
-        """Removes a saved graph."""
-        self._send(_calls.delete_graph(name))
+        """Removes the saved graph `name`, but not its stored tensors. Raises `NotFound` if there is none."""
+        self._session.send(_calls.delete_graph(name))
 
     def close(self) -> None:
-        """Closes its connections."""
-        self._transport.close()
+        """Closes the client's connections. A later call opens a new one."""
+        self._session.close()
 
     def __enter__(self) -> Self:
         return self
@@ -121,28 +148,9 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _send(self, call: Call[T]) -> T:
-        step: T | Call[T] = call
-        while isinstance(step, Call):
-            step = self._exchange(step)
-        return step
-
-    def _exchange(self, call: Call[T], read: Callable[[Reply], T] | None = None) -> T | Call[T]:
-        """`read` takes a successful reply as it comes, in place of the call's own, and anew if the connection drops."""
-        exchange = Exchange(self._endpoint, call)
-        while True:
-            try:
-                with closing(self._transport.send(exchange.request())) as reply:
-                    if read and reply.status == call.success:
-                        return read(reply)
-                    body = reply.read(exchange.check_time)
-                return exchange.result(reply.status, reply.headers, body)
-            except (OpwireError, httpx.RequestError) as error:
-                time.sleep(exchange.pause_after(error))
-
 
 class AsyncClient:
-    """`Client` for asyncio."""
+    """`Client` for asyncio, with the same arguments, results and errors. Any event loop may use it."""
 
     def __init__(
         self,
@@ -154,9 +162,8 @@ class AsyncClient:
         verify: Verify = True,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        self._endpoint = Endpoint(url, token, timeout, verify)
         self._backend = check_backend(backend)
-        self._transport = AsyncTransport(self._endpoint, transport)
+        self._session = AsyncSession(Endpoint(url, token, timeout, verify, transport))
 
     async def run(
         self,
@@ -168,53 +175,53 @@ class AsyncClient:
         backend: Backend | None = None,
     ) -> Any:
         """See `Client.run`."""
-        return await self._send(_calls.run(ops, feeds, out, into, backend or self._backend))
+        return await self._session.send(_calls.run(ops, feeds, out, into, backend or self._backend))
 
     async def infer(self, ops: Wanted, *, feeds: Feeds | None = None) -> list[Spec]:
         """See `Client.infer`."""
-        return await self._send(_calls.infer(ops, feeds))
+        return await self._session.send(_calls.infer(ops, feeds))
 
     async def ops(self) -> list[dict[str, Any]]:
         """See `Client.ops`."""
-        return await self._send(_calls.ops())
+        return await self._session.send(_calls.listing("ops"))
 
     async def put(self, name: Name, data: Any) -> Stored:
         """See `Client.put`."""
-        return await self._send(_calls.put(name, data))
+        return await self._session.send(_calls.put(name, data))
 
     async def get(self, name: Name) -> Array:
         """See `Client.get`."""
-        return await self._send(_calls.get(name))
+        return await self._session.send(_calls.get(name))
 
     async def delete(self, name: Name) -> None:
         """See `Client.delete`."""
-        await self._send(_calls.delete(name))
+        await self._session.send(_calls.delete(name))
 
     async def tensors(self) -> list[dict[str, Any]]:
         """See `Client.tensors`."""
-        return await self._send(_calls.tensors())
+        return await self._session.send(_calls.listing("tensors"))
 
     async def put_graph(self, name: str, outputs: Mapping[str, Tensor], *, into: NamedInto = None) -> dict[str, Any]:
         """See `Client.put_graph`."""
-        return await self._send(_calls.put_graph(name, outputs, into))
+        return await self._session.send(_calls.put_graph(name, outputs, into))
 
     async def run_graph(
         self, name: str, feeds: Feeds | None = None, *, into: NamedInto = None, backend: Backend | None = None
     ) -> dict[str, Any]:
         """See `Client.run_graph`."""
-        return await self._send(_calls.run_graph(name, feeds, into, backend or self._backend))
+        return await self._session.send(_calls.run_graph(name, feeds, into, backend or self._backend))
 
     async def graphs(self) -> list[dict[str, Any]]:
         """See `Client.graphs`."""
-        return await self._send(_calls.graphs())
+        return await self._session.send(_calls.listing("graphs"))
 
     async def delete_graph(self, name: str) -> None:
         """See `Client.delete_graph`."""
-        await self._send(_calls.delete_graph(name))
+        await self._session.send(_calls.delete_graph(name))
 
     async def aclose(self) -> None:
         """See `Client.close`. It has both names, for `contextlib.aclosing`."""
-        await self._transport.aclose()
+        await self._session.aclose()
 
     close = aclose
 
@@ -223,17 +230,3 @@ class AsyncClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
-
-    async def _send(self, call: Call[T]) -> T:
-        step: T | Call[T] = call
-        while isinstance(step, Call):
-            step = await self._exchange(step)
-        return step
-
-    async def _exchange(self, call: Call[T]) -> T | Call[T]:
-        exchange = Exchange(self._endpoint, call)
-        while True:
-            try:
-                return exchange.result(*await self._transport.ask(exchange.request(), exchange.check_time))
-            except (OpwireError, httpx.RequestError) as error:
-                await asyncio.sleep(exchange.pause_after(error))

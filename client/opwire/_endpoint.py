@@ -5,8 +5,9 @@ import math
 import os
 import ssl
 import urllib.request
+from functools import lru_cache
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import httpx
 
@@ -18,26 +19,43 @@ _DEFAULT_URL = "http://127.0.0.1:8000"
 
 
 class Endpoint:
-    def __init__(self, url: str | None, token: str | None, timeout: float | None, verify: Verify) -> None:
+    """A client's checked arguments, with defaults from the environment. It does not change once it is made."""
+
+    def __init__(
+        self, url: str | None, token: str | None, timeout: float | None, verify: Verify, transport: Any
+    ) -> None:
         given = _parse(url or os.environ.get("OPWIRE_URL") or _DEFAULT_URL)
-        self.base = base = given.copy_with(userinfo=b"", query=None, fragment=None)
-        self.name = str(base)
+        if token is None:
+            token = "" if given.userinfo else os.environ.get("OPWIRE_TOKEN", "")
         if not (timeout is None or (isinstance(timeout, int | float) and timeout > 0)):
             raise InvalidArgument(f"timeout is {show(timeout)}, expected a positive number of seconds or None")
+        self._arguments = str(given), token, timeout, verify, transport
+        self.url = given.copy_with(userinfo=b"", query=None, fragment=None)
         self.timeout = math.inf if timeout is None else timeout
-        self.tls = _tls_context(verify) if base.scheme == "https" else None
-        self.prefix = base.raw_path.decode().rstrip("/")
-        self.headers = {"host": base.netloc.decode()}
-        if credentials := _credentials(given, token):
-            self.headers["authorization"] = credentials
+        self.tls = _tls_context(verify) if self.url.scheme == "https" else None
+        self.headers = {"host": self.url.netloc.decode(), **_authorization(given, token)}
+        self.transport, self.proxy = transport, None if transport else _environment_proxy(self.url)
+        self.name = f"{self.url} through the proxy {self.proxy.url}" if self.proxy else str(self.url)
+        self.url_of = lru_cache(lambda path: httpx.URL(str(self.url).rstrip("/") + path))  # httpx parses URLs slowly
 
-    def proxy(self) -> str | None:
-        """The proxy that the environment names for this server."""
-        proxies = urllib.request.getproxies()
-        proxy = proxies.get(self.base.scheme) or proxies.get("all")
-        if not proxy or any(map(urllib.request.proxy_bypass, (self.base.host, self.base.netloc.decode()))):
-            return None
-        return _with_scheme(proxy)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Endpoint, self._arguments  # a TLS context cannot be pickled, so it is made anew
+
+    def __deepcopy__(self, _: object) -> "Endpoint":
+        return self
+
+
+def _environment_proxy(url: httpx.URL) -> httpx.Proxy | None:
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or any(map(urllib.request.proxy_bypass, (url.host, url.netloc.decode()))):
+        return None
+    try:
+        parsed = httpx.Proxy(_with_scheme(proxy))  # which moves a password out of its `url`
+        httpx.HTTPTransport(verify=False, proxy=parsed)  # a SOCKS proxy needs a package that may be missing
+    except (ImportError, ValueError, httpx.InvalidURL) as error:
+        raise InvalidArgument(f"cannot use the proxy that the environment names: {error}") from None
+    return parsed
 
 
 def _with_scheme(url: str) -> str:
@@ -57,13 +75,14 @@ def _parse(text: str) -> httpx.URL:
     return url
 
 
-def _credentials(url: httpx.URL, token: str | None) -> str | None:
-    if url.userinfo:  # for a proxy in front of the server
-        return "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
-    token = os.environ.get("OPWIRE_TOKEN", "") if token is None else token
+def _authorization(url: httpx.URL, token: str) -> dict[str, str]:
     if not (isinstance(token, str) and token.isascii() and token.strip().isprintable()):
         raise InvalidArgument("a token is one line of ASCII text")
-    return f"Bearer {token.strip()}" if token.strip() else None
+    if url.userinfo and token.strip():
+        raise InvalidArgument("give a token or a user in the URL, not both: each needs the Authorization header")
+    if url.userinfo:  # for a proxy in front of the server
+        return {"authorization": "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()}
+    return {"authorization": f"Bearer {token.strip()}"} if token.strip() else {}
 
 
 def _tls_context(verify: Verify) -> ssl.SSLContext:

@@ -1,6 +1,8 @@
 import asyncio
+import ssl
 
 import pytest
+import trustme
 
 import opwire
 
@@ -26,3 +28,21 @@ class _Awaited:
 def connect(request):
     """Each of the two clients."""
     return request.param
+
+
+@pytest.fixture(scope="module")
+def authority():
+    return trustme.CA()
+
+
+@pytest.fixture(scope="module")
+def tls(authority):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    return context
+
+
+@pytest.fixture
+def ca_file(authority, tmp_path):
+    authority.cert_pem.write_to_path(path := tmp_path / "ca.pem")
+    return path

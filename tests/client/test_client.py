@@ -165,6 +165,7 @@ def test_what_is_not_retried_for_ever(server, script, code, requests):
         {"timeout": 0},
         {"token": "secret\nb"},
         {"token": b"secret"},
+        {"url": "http://user:secret@127.0.0.1", "token": "secret"},
         {"backend": "cuda"},
     ],
 )

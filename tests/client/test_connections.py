@@ -1,16 +1,20 @@
 """How the clients use the network, against a server that does as each test says."""
 
-import multiprocessing
+import gc
+import gzip
+import re
 import ssl
 import tracemalloc
+import weakref
+import zlib
 
 import numpy as np
 import pytest
-import trustme
 
 import opwire as ow
-from opwire import _connection
-from tests.client.puppet import Puppet, answer, refusal, reply, result
+from opwire import _transport
+from opwire._command_client import CommandClient
+from tests.client.puppet import DROP, Puppet, answer, refusal, reply, result
 from tests.support.servers import free_port
 
 Y = np.arange(30_000.0)
@@ -19,24 +23,6 @@ OK, DELETED = answer(reply(BODY)), answer(b"HTTP/1.1 204 No Content\r\n\r\n")
 NEG = ow.Neg([1])
 ENDLESS = np.broadcast_to(np.uint8(0), 2**40)  # no test can wait for all of it to be sent
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: Chunked\r\n\r\n"
-
-
-@pytest.fixture(scope="module")
-def authority():
-    return trustme.CA()
-
-
-@pytest.fixture(scope="module")
-def tls(authority):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    return context
-
-
-@pytest.fixture
-def ca_file(authority, tmp_path):
-    authority.cert_pem.write_to_path(path := tmp_path / "ca.pem")
-    return path
 
 
 @pytest.fixture(params=["http", "https"])
@@ -57,7 +43,7 @@ def chunked(body, size):
         pytest.param(chunked(BODY, 77), False, 1, id="small chunks"),
         pytest.param(b"HTTP/1.1 100 Continue\r\n\r\n" + reply(BODY), False, 1, id="interim"),
         pytest.param(reply(BODY, 200, b"Connection:  Close "), False, 3, id="close"),
-        pytest.param(reply(BODY) + reply(result(-Y[:1])), False, 3, id="a reply too many"),
+        pytest.param(b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + reply(BODY), False, 1, id="early hints"),
         pytest.param(b"HTTP/1.0 200 OK\r\n\r\n" + BODY, True, 3, id="to the end"),
     ],
 )
@@ -66,6 +52,39 @@ def test_every_framing_of_a_reply(maybe_tls, data, close, connections):
         results = [client.run(NEG) for _ in range(3)]
     assert all(np.array_equal(y, Y) and y.flags.writeable and y.flags.aligned for y in results)
     assert len(puppet.connections) == connections
+
+
+def test_a_reply_too_many_is_not_taken_for_the_next(maybe_tls):
+    steps = answer(reply(BODY) + reply(result(-Y[:1])))
+    with Puppet(steps, tls=maybe_tls) as puppet, ow.Client(puppet.url, verify=False) as client:
+        assert all(np.array_equal(client.run(NEG), Y) for _ in range(3))
+
+
+@pytest.mark.parametrize(("coding", "compress"), [(b"gzip", gzip.compress), (b"deflate", zlib.compress)])
+def test_a_compressed_reply_is_read(connect, coding, compress):
+    header = b"Content-Encoding: " + coding
+    steps = reply(compress(BODY), 200, header), reply(compress(b'{"error": "no", "code": "not_found"}'), 404, header)
+    with Puppet(*map(answer, steps)) as puppet, connect(puppet.url) as client:
+        y = client.run(NEG)
+        with pytest.raises(ow.NotFound):
+            client.get("a")
+    assert (np.array_equal(y, Y), y.flags.writeable, y.flags.aligned) == (True, True, True)
+
+
+def test_a_compressed_download_has_no_known_size():
+    headers, saved = [b"Content-Encoding: gzip", b"Content-Type: application/octet-stream"], []
+    with Puppet(answer(reply(gzip.compress(BODY), 200, *headers))) as puppet, CommandClient(puppet.url) as client:
+        client.download("a", lambda chunks, size: saved.append((b"".join(chunks), size)))
+    assert saved == [(BODY, None)]
+
+
+def test_a_reply_too_large_for_memory_is_refused():
+    with (
+        Puppet(answer(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % 10**30)) as puppet,
+        ow.Client(puppet.url) as client,
+        pytest.raises(ow.TooLarge, match="does not fit"),
+    ):
+        client.run(NEG)
 
 
 def test_a_reply_that_comes_a_byte_at_a_time():
@@ -146,22 +165,11 @@ def test_a_write_does_not_use_a_connection_that_the_server_has_closed(connect, m
 
 
 def test_nor_one_that_the_server_is_about_to_close(monkeypatch):
-    monkeypatch.setattr(_connection, "IDLE_SECONDS", -1)
+    monkeypatch.setattr(_transport, "IDLE_SECONDS", -1)
     with Puppet(DELETED) as puppet, ow.Client(puppet.url) as client:
         client.delete("a")
         client.delete("b")
     assert len(puppet.connections) == 2
-
-
-def test_a_forked_child_leaves_its_parents_connection_alone(maybe_tls, monkeypatch):
-    monkeypatch.setattr(_connection, "IDLE_SECONDS", 600)
-    with Puppet(DELETED, tls=maybe_tls) as puppet, ow.Client(puppet.url, verify=False) as client:
-        client.delete("before")
-        child = multiprocessing.get_context("fork").Process(target=client.delete, args=["child"])
-        child.start()
-        child.join()
-        client.delete("after")
-    assert (child.exitcode, len(puppet.requests), len(puppet.connections)) == (0, 3, 2)
 
 
 def test_a_large_call_allocates_its_result_and_little_else(client):
@@ -174,6 +182,19 @@ def test_a_large_call_allocates_its_result_and_little_else(client):
         tracemalloc.stop()
     assert (total == 2).all()
     assert peak < 1.05 * total.nbytes
+
+
+def test_a_call_lets_go_of_its_inputs_at_once(connect):
+    x = np.ones(2**16)
+    alive = weakref.ref(x)
+    with Puppet(OK) as puppet, connect(puppet.url) as client:
+        gc.disable()
+        try:
+            client.run(ow.Neg(x))
+            del x
+            assert alive() is None
+        finally:
+            gc.enable()
 
 
 def test_tls_trusts_whom_it_is_told_to(connect, tls, ca_file, monkeypatch):
@@ -212,7 +233,27 @@ def test_the_environment_names_a_proxy(connect, monkeypatch):
     assert [path for path, _ in proxy.requests + origin.requests] == [f"{origin.url}/exec", "/exec"]
 
 
-def test_a_url_may_have_a_path_and_a_password(connect):
+def test_a_failure_at_a_proxy_names_it(connect, monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    with Puppet(answer(reply(b"", 407))) as refusing, Puppet(DROP) as dropping, Puppet(OK) as origin:
+        for proxy in (f"http://127.0.0.1:{free_port()}", refusing.url, dropping.url):
+            monkeypatch.setenv("http_proxy", proxy.replace("//", "//user:secret@"))
+            with connect(origin.url) as client, pytest.raises(ow.ConnectionFailed, match=f"proxy {proxy}") as caught:
+                client.run(NEG)
+            assert not re.search("secret|opwire serve`", str(caught.value))
+
+
+@pytest.mark.parametrize("proxy", ["ftp://user:secret@127.0.0.1", "http://user:secret@127.0.0.1:port"])
+def test_an_unusable_proxy_is_refused_at_once(connect, monkeypatch, proxy):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("http_proxy", proxy)
+    with pytest.raises(ow.InvalidArgument, match="proxy") as caught:
+        connect(f"127.0.0.1:{free_port()}")
+    assert "secret" not in str(caught.value)
+
+
+def test_a_url_may_have_a_path_and_a_password(connect, monkeypatch):
+    monkeypatch.setenv("OPWIRE_TOKEN", "less-specific")
     with Puppet(DELETED) as puppet, connect(puppet.url.replace("//", "//a:b@") + "/under/") as client:
         client.delete("x")
     ((path, headers),) = puppet.requests

@@ -1,4 +1,4 @@
-"""Reading the bodies of replies. An array is a view of the body, which is the caller's to keep."""
+"""Decoding the bodies of responses. An array is a view of the body, which is the caller's to keep."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import numpy as np
 
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import OpwireError, from_code
 from opwire_ops.core.spec import Spec, concrete
 from opwire_ops.graph.tensors import Stored
 from opwire_ops.wire import npy
@@ -16,58 +17,57 @@ Entry = dict[str, Any]
 
 
 class _Tensor(msgspec.Struct):
+    """A stored tensor. The response to `put` has no data."""
+
     dtype: str
     shape: tuple[int, ...]
-    data: memoryview
+    data: memoryview = memoryview(b"")
 
 
 class _Output(msgspec.Struct):
+    """An output's data, or the name that it was stored under."""
+
     data: memoryview = memoryview(b"")
     ref: str | None = None
 
 
 class _Result(msgspec.Struct):
-    outputs: list[_Output]
+    """The response to a run, or to an inference, which has no `outputs` and may leave dimensions open."""
+
     dtypes: list[str]
-    shapes: list[tuple[int, ...]]
+    shapes: list[tuple[int | None, ...]]
+    outputs: list[_Output] = []
     names: list[str] = []
 
 
-class _Inferred(msgspec.Struct):
-    dtypes: list[str]
-    shapes: list[list[int | None]]
+class _Error(msgspec.Struct):
+    """The response to a request that failed."""
 
-
-class _Put(msgspec.Struct):
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
-
-
-_decode_result = msgspec.msgpack.Decoder(_Result).decode
+    error: str
+    code: str
 
 
 def outputs(body: memoryview) -> tuple[list[str], list[Any]]:
-    """A graph's outputs, each an array or a `Stored`, after their names."""
-    result = _decode_result(body)
+    """Returns the names of a graph's outputs, and the outputs, each an array or a `Stored`."""
+    result = msgspec.msgpack.decode(body, type=_Result)
     return result.names, [
-        _array(output.data, dtype, shape) if output.ref is None else Stored(output.ref, dtype, shape)
+        _array(output.data, dtype, concrete(shape)) if output.ref is None else Stored(output.ref, dtype, shape)
         for output, dtype, shape in zip(result.outputs, result.dtypes, result.shapes, strict=True)
     ]
 
 
 def specs(body: memoryview) -> list[Spec]:
-    inferred = msgspec.msgpack.decode(body, type=_Inferred)
+    inferred = msgspec.msgpack.decode(body, type=_Result)
     return list(map(Spec, inferred.dtypes, inferred.shapes))
 
 
-def stored(body: memoryview) -> Stored:
-    put = msgspec.msgpack.decode(body, type=_Put)
-    return Stored(put.name, put.dtype, put.shape)
+def stored(name: str, body: memoryview) -> Stored:
+    put = msgspec.msgpack.decode(body, type=_Tensor)
+    return Stored(name, put.dtype, put.shape)
 
 
 def tensor(body: memoryview) -> Array:
-    """An `.npy` file as the server writes them, or a msgpack tensor."""
+    """Decodes an `.npy` file as the server writes them, or a msgpack tensor."""
     if bytes(body[:6]) != np.lib.format.MAGIC_PREFIX:
         packed = msgspec.msgpack.decode(body, type=_Tensor)
         return _array(packed.data, packed.dtype, packed.shape)
@@ -79,15 +79,11 @@ def entry(body: memoryview) -> Entry:
     return msgspec.msgpack.decode(body, type=Entry)
 
 
-def listing(key: str, body: memoryview) -> list[Entry]:
-    return msgspec.convert(entry(body).get(key), list[Entry])
-
-
-def nothing(_: memoryview) -> None:
-    return None
+def error(body: memoryview) -> OpwireError:
+    failure = msgspec.json.decode(body, type=_Error)
+    return from_code(failure.code, failure.error)
 
 
 def _array(data: memoryview, dtype: str, shape: tuple[int, ...]) -> Array:
     array = from_bytes(data, dtypes.NUMPY[dtypes.parse(dtype)], shape)
-    flags = array.flags
-    return array if flags.writeable and flags.aligned else np.array(array)
+    return array if array.flags.writeable and array.flags.aligned else np.array(array)

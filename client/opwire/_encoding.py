@@ -1,6 +1,7 @@
-"""Ops as the body of a request: one op, a graph to run, to infer or to save, or the feeds of a saved one."""
+"""Encoding the bodies of requests: a tensor, one op, a graph to run, infer or save, or a saved graph's feeds."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from opwire_ops.autodiff.gradients import PendingGradients
 from opwire_ops.catalog.calculus import identity
+from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
-from opwire_ops.core.errors import InvalidArgument, OpwireError, show
+from opwire_ops.core.errors import InvalidArgument, show, within
 from opwire_ops.core.limits import MAX_RANK
 from opwire_ops.core.names import check_name
 from opwire_ops.core.spec import Known, Spec, parse_shape
@@ -18,13 +20,43 @@ from opwire_ops.graph.feeds import Bound, Feeds, bind, by_name, placeholder_labe
 from opwire_ops.graph.graph import Graph
 from opwire_ops.graph.op import Op
 from opwire_ops.graph.tensors import Key, Output, Placeholder, Stored, TensorLike, key_of, read_data
-from opwire_ops.wire.writing import Payload, Piece, to_msgpack
+from opwire_ops.wire import npy
+from opwire_ops.wire.writing import MSGPACK, NPY, Payload, Piece, msgpack_head, to_msgpack
 
 Options = Mapping[str, Any]
 
+_BLOCK_BYTES = 1 << 20  # the most that is copied at a time
 
-def write_lone_op(op: Op, options: Options) -> list[Piece] | None:
-    """A body for `/exec`, which is less work at both ends, unless the op has a name, other ops or a shared input."""
+
+@dataclass(frozen=True)
+class Body:
+    """A request's body. Each attempt calls `pieces` anew, and sends each piece before it asks for the next."""
+
+    media: str
+    size: int
+    pieces: Callable[[], Iterable[Piece]]
+
+
+def encode_tensor(array: Array) -> Body:
+    """An `.npy` file, which the server streams to disk, or msgpack for bfloat16, which that format lacks."""
+    spec = Spec(array.dtype, array.shape)
+    if spec.dtype == "bfloat16":
+        media, head = MSGPACK, msgpack_head(spec.dtype, array.shape)
+    else:
+        media, head = NPY, npy.header(spec)
+
+    def pieces() -> Iterator[Piece]:
+        yield head
+        length = _BLOCK_BYTES // array.itemsize
+        for block in np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=length):
+            # Only a block that is not yet in C order and native byte order is copied.
+            yield np.ascontiguousarray(block, dtypes.NUMPY[spec.dtype]).view(np.uint8).data
+
+    return Body(media, len(head) + array.nbytes, pieces)
+
+
+def encode_lone_op(op: Op, options: Options) -> Body | None:
+    """A body for `/exec`, which is less work at both ends. None if the op has a name, other ops or a shared input."""
     if op._name or op._stem != op.op_name or isinstance(op, PendingGradients):
         return None
     operands = op._sent_operands
@@ -32,29 +64,27 @@ def write_lone_op(op: Op, options: Options) -> list[Piece] | None:
         return None
     inputs = []
     for operand in operands:
-        try:
+        with within(f"{op.op_name}: {operand.label}"):
             inputs.append(_read_leaf(operand.tensor))
-        except OpwireError as error:
-            raise error._at(f"{op.op_name}: {operand.label}") from None
-    return to_msgpack("inputs", inputs, {"op": _describe(op), **options})
+    return _msgpack_body(inputs, {"op": _describe(op), **options})
 
 
-def write_graph(graph: Graph, feeds: Feeds | None, options: Options) -> list[Piece]:
+def encode_graph(graph: Graph, feeds: Feeds | None, options: Options) -> Body:
     require_feeds(graph, bound := bind(graph, feeds))
-    return _Writer(graph, graph.names, bound, graph.leaves).write(options)
+    return _GraphEncoder(graph, graph.names, bound, graph.leaves).encode(options)
 
 
-def write_specs(graph: Graph, feeds: Feeds | None) -> list[Piece]:
-    """For inference: an array goes as its dtype and shape alone, unless its values set a shape."""
-    return _Writer(graph, graph.names, bind(graph, feeds), graph.shape_setters).write({})
+def encode_specs(graph: Graph, feeds: Feeds | None) -> Body:
+    """A body for `/infer`. An array goes as its dtype and shape alone, unless its values set a shape."""
+    return _GraphEncoder(graph, graph.names, bind(graph, feeds), graph.shape_setters).encode({})
 
 
-def write_saved_graph(outputs: Mapping[str, TensorLike], options: Options) -> list[Piece]:
+def encode_saved_graph(outputs: Mapping[str, TensorLike], options: Options) -> Body:
     """On the wire an output is the name of a node or an input, so each output's node takes the output's name."""
     owners: dict[Key, str] = {}
     tensors = []
     for name, tensor in outputs.items():
-        if key_of(tensor) in owners or not _can_take(tensor, name):
+        if key_of(tensor) in owners or not _can_be_named(tensor, name):
             tensor = identity(tensor)
         owners[key_of(tensor)] = name
         tensors.append(tensor)
@@ -67,30 +97,32 @@ def write_saved_graph(outputs: Mapping[str, TensorLike], options: Options) -> li
                 raise InvalidArgument(f"the name {show(name)} is used twice: for a placeholder and for an output")
             names[key] = next(free for number in count(2) if (free := f"{name}_{number}") not in taken)
             taken.add(names[key])
-    return _Writer(graph, names, bind(graph, None), graph.leaves).write(options)
+    return _GraphEncoder(graph, names, bind(graph, None), graph.leaves).encode(options)
 
 
-def _can_take(tensor: TensorLike, name: str) -> bool:
+def _can_be_named(tensor: TensorLike, name: str) -> bool:
     if isinstance(tensor, Placeholder):
         return tensor.name == name
     return isinstance(tensor, Op) or (isinstance(tensor, Output) and tensor.index == 0)
 
 
-def write_feeds(feeds: Feeds | None, options: Options) -> list[Piece]:
+def encode_feeds(feeds: Feeds | None, options: Options) -> Body:
     inputs: dict[str, Payload] = {}
     for name, data in by_name(feeds).items():
-        check_name(name)
-        try:
+        with within(placeholder_label(check_name(name))):
             inputs[name] = _read_leaf(data)
-        except OpwireError as error:
-            raise error._at(placeholder_label(name)) from None
-    return to_msgpack("inputs", inputs, options)
+    return _msgpack_body(inputs, options)
+
+
+def _msgpack_body(inputs: list[Any] | dict[str, Payload], fields: Options) -> Body:
+    pieces = to_msgpack("inputs", inputs, fields)
+    return Body(MSGPACK, sum(map(len, pieces)), lambda: pieces)
 
 
 def _read_leaf(leaf: Any) -> Array | Untyped | Stored:
     data = leaf if isinstance(leaf, Stored) else read_data(leaf)
     if isinstance(data, np.ndarray) and data.ndim > MAX_RANK:
-        parse_shape(data.shape)  # which refuses it in the words that it would get in this process
+        parse_shape(data.shape)  # raises the error that `opwire.run` would
     return data
 
 
@@ -98,8 +130,8 @@ def _describe(op: Op) -> dict[str, Any]:
     return {field: value for field, value in op.descriptor.items() if value}
 
 
-class _Writer:
-    """A graph's body. An array that is not among `with_values` goes as its spec alone."""
+class _GraphEncoder:
+    """Encodes a graph. An array that is not among `with_values` goes as its spec alone."""
 
     def __init__(self, graph: Graph, names: Mapping[Key, str], bound: Bound, with_values: Container[Key]) -> None:
         self._graph, self._names, self._bound, self._with_values = graph, names, bound, with_values
@@ -107,18 +139,16 @@ class _Writer:
         self._inputs: dict[str, Payload] = {}
         self._sent: dict[int, str] = {}  # by identity, so an array that is also a feed goes once
 
-    def write(self, options: Options) -> list[Piece]:
+    def encode(self, options: Options) -> Body:
         nodes = list(map(self._node, self._graph.nodes))
         outputs = list(map(self._refer, self._graph.outputs))
-        return to_msgpack("inputs", self._inputs, {"nodes": nodes, "outputs": outputs, **options})
+        return _msgpack_body(self._inputs, {"nodes": nodes, "outputs": outputs, **options})
 
     def _node(self, node: Op) -> dict[str, Any]:
-        inputs = []
+        inputs, label = [], self._graph.label(node)
         for operand in node._sent_operands:
-            try:
+            with within(f"{label}: {operand.label}"):
                 inputs.append(self._refer(operand.tensor))
-            except OpwireError as error:
-                raise error._at(f"{self._graph.label(node)}: {operand.label}") from None
         return {"name": self._names[key_of(node)], "op": _describe(node), "inputs": inputs}
 
     def _refer(self, tensor: TensorLike) -> str:
