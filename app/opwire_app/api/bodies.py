@@ -3,24 +3,22 @@
 import asyncio
 import time
 import zlib
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
 
 import numpy as np
 from fastapi import Request
-from starlette.requests import ClientDisconnect
 
 from opwire_app.service.admission import INLINE_COST
 from opwire_app.service.jobs import Job
 from opwire_ops.core.errors import DeadlineExceeded, Malformed, TooLarge, UnsupportedMediaType, show
 from opwire_ops.wire.json_values import JsonValue
-from opwire_ops.wire.msgpack_values import MsgpackValue
+from opwire_ops.wire.msgpack_values import MsgpackValue, is_all_binary_but
 from opwire_ops.wire.values import Allowance, Value
-from opwire_ops.wire.writing import JSON
+from opwire_ops.wire.writing import JSON, MSGPACK
 
 _TINY_BYTES = 1 << 11  # a body that is quick to decode whatever it holds
-_JSON_COST, _BINARY_COST = 32, 2  # of one byte
+_JSON_COST, _MSGPACK_COST, _BIN_COST = 32, 2, 1 / 16  # of one byte; at most, a `bin` value is scanned once
 _STALL_SECONDS = 10
 _INFLATED_BYTES = 1 << 20  # at a time
 
@@ -30,12 +28,8 @@ def declared_length(request: Request) -> int | None:
     return None if length is None else int(length[-20:])  # a parser lets through any number of leading zeros
 
 
-def has_body(request: Request) -> bool:
-    return bool(declared_length(request)) or "transfer-encoding" in request.headers
-
-
 def decoding_cost(size: int, media: str) -> int:
-    return 0 if size <= _TINY_BYTES else INLINE_COST + size * (_JSON_COST if media == JSON else _BINARY_COST)
+    return 0 if size <= _TINY_BYTES else INLINE_COST + size * (_JSON_COST if media == JSON else _MSGPACK_COST)
 
 
 def undecoded(job: Job, body: memoryview, media: str) -> Value:
@@ -48,18 +42,17 @@ class BodyReader:
     """A request's body, inflated if it is compressed. Each read may take `timeout`, or less if the body stalls."""
 
     def __init__(self, request: Request) -> None:
-        self._request = request
+        self._state, self._stream = request.state, request.stream()
         self._job: Job = request.state.job
         self._settings = self._job.service.settings
-        self._due = 0.0
-        self._unread = memoryview(b"")
-        encoding = request.headers.get("content-encoding", "").lower()
-        if encoding in ("gzip", "deflate"):
-            self.length, self._chunks = None, self._inflated(encoding)
-        elif encoding in ("", "identity"):
-            self.length, self._chunks = declared_length(request), self._received()
-        else:
-            raise UnsupportedMediaType(f"Content-Encoding is {show(encoding)}; send gzip, deflate or no compression")
+        self._due, self._unread = 0.0, memoryview(b"")
+        self._encoding = request.headers.get("content-encoding", "").lower() or "identity"
+        if self._encoding not in ("identity", "gzip", "deflate"):
+            raise UnsupportedMediaType(f"Content-Encoding is {show(self._encoding)}; send gzip, deflate or identity")
+        # The flag allows gzip's header as well as zlib's.
+        self._inflater = None if self._encoding == "identity" else zlib.decompressobj(zlib.MAX_WBITS | 32)
+        self._declared, self._received = declared_length(request), 0
+        self.length = None if self._inflater else self._declared
 
     async def read(self, media: str) -> memoryview:
         """All of it. A size that is declared is checked and reserved before any of the body is read."""
@@ -68,12 +61,13 @@ class BodyReader:
             body = await self.read_into(np.empty(self.length, np.uint8).data)
         else:
             growing, self._due = bytearray(), time.monotonic() + self._settings.timeout
-            async for chunk in self._chunks:
+            while chunk := await self._next_chunk():
                 self._reserve(len(growing) + len(chunk), media)
                 growing += chunk
             body = memoryview(growing)
-        self._job.body_cost = decoding_cost(len(body), media)
         self._job.restart_clock()
+        is_cheap = media == MSGPACK and len(body) > _TINY_BYTES and is_all_binary_but(_TINY_BYTES // 2, body)
+        self._job.body_cost = len(body) * _BIN_COST if is_cheap else decoding_cost(len(body), media)
         return body
 
     async def read_into(self, buffer: memoryview) -> memoryview:
@@ -84,7 +78,8 @@ class BodyReader:
             buffer[filled : filled + len(part)] = part
             filled += len(part)
             self._unread = self._unread[len(part) :] or memoryview(b"")  # an empty view would keep its chunk alive
-            if self._unread or (chunk := await anext(self._chunks, None)) is None:
+            if self._unread or not (chunk := await self._next_chunk()):
+                self._job.restart_clock()
                 return buffer[:filled]
             self._unread = memoryview(chunk)
 
@@ -94,52 +89,49 @@ class BodyReader:
                 raise TooLarge(f"the body is over the limit of {limit} bytes ({setting})")
         self._job.hold_body(size)
 
-    async def _received(self) -> AsyncIterator[bytes]:
+    async def _next_chunk(self) -> bytes:
+        """Some more of the body, or nothing at its end."""
+        if (inflater := self._inflater) is None:
+            return await self._receive()
+        try:
+            while not inflater.eof:
+                data = inflater.unconsumed_tail or await self._receive()
+                self._job.restart_clock()
+                if chunk := await self._job.run(partial(inflater.decompress, data, _INFLATED_BYTES), _INFLATED_BYTES):
+                    return chunk
+                if not (data or inflater.eof):
+                    raise zlib.error("it is truncated")
+            if inflater.unused_data or await self._receive():
+                raise zlib.error("there is more after its end")
+        except zlib.error as error:
+            raise Malformed(f"the body is not valid {self._encoding}: {error}") from None
+        return b""
+
+    async def _receive(self) -> bytes:
         """A body holds its memory from the start, so one that has stalled is given up on before it is due."""
-        stream, stall = self._request.stream(), max(_STALL_SECONDS, self._settings.timeout / 6)
-        while (left := self._due - time.monotonic()) > 0:
-            try:
+        if self._received == self._declared:
+            self._state.body_is_read = True
+            await self._stream.aclose()
+            return b""
+        left, stall = self._due - time.monotonic(), max(_STALL_SECONDS, self._settings.timeout / 6)
+        with suppress(TimeoutError):
+            if left > 0:
                 async with asyncio.timeout(min(left, stall)):
-                    chunk = await anext(stream, b"")
-            except ClientDisconnect:
-                raise Malformed("the body is truncated: the connection closed") from None
-            except TimeoutError:
-                if stall < left:
-                    raise DeadlineExceeded(f"the body stalled: no more of it arrived for {stall:g} s") from None
-                break
-            if not chunk:
-                self._request.state.body_is_read = True
-                watch_for_disconnect(self._request)
-                return
-            yield chunk
+                    chunk = await anext(self._stream, b"")
+                self._received += len(chunk)
+                self._state.body_is_read = not chunk
+                return chunk
+        if stall < left:
+            raise DeadlineExceeded(f"the body stalled: no more of it arrived for {stall:g} s")
         raise DeadlineExceeded(f"the body did not arrive within {self._settings.timeout} s (timeout)")
 
-    async def _inflated(self, encoding: str) -> AsyncIterator[bytes]:
-        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # the flag allows gzip's header as well as zlib's
-        try:
-            async for chunk in self._received():
-                while chunk and not inflater.eof:
-                    self._job.restart_clock()
-                    yield await self._job.run(partial(inflater.decompress, chunk, _INFLATED_BYTES), _INFLATED_BYTES)
-                    chunk = inflater.unconsumed_tail
-                if inflater.unused_data or chunk:
-                    raise zlib.error("there is more after its end")
-            yield inflater.flush()
-            if not inflater.eof:
-                raise zlib.error("it is truncated")
-        except zlib.error as error:
-            raise Malformed(f"the body is not valid {encoding}: {error}") from None
 
-
-def watch_for_disconnect(request: Request) -> None:
-    """Abandons the request's job if its client goes. The body, if there is one, must have been read."""
-
-    async def watch() -> None:
-        while (await request.receive())["type"] != "http.disconnect":
-            pass
-        request.state.job.abandon()
-
-    request.state.job.cleanup.callback(asyncio.create_task(watch()).cancel)
+async def until_disconnect(request: Request) -> bool:
+    """Waits for the client to go. While the body is unread that cannot be seen, and it returns False at once."""
+    while request.state.body_is_read:
+        if (await request.receive())["type"] == "http.disconnect":
+            return True
+    return False
 
 
 async def discard(request: Request) -> None:

@@ -9,7 +9,7 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, SecretStr
 
-from opwire_app.api.bodies import BodyReader, has_body, undecoded, watch_for_disconnect
+from opwire_app.api.bodies import BodyReader, undecoded
 from opwire_app.api.media import body_type
 from opwire_app.api.schemas.envelope import validate
 from opwire_app.service.jobs import Job
@@ -43,8 +43,6 @@ class Authorize(HTTPBearer):
                 job.why_read_only = "it has the read token"
         if request.method in ("PUT", "DELETE"):
             job.require_write()
-        if not has_body(request):
-            watch_for_disconnect(request)
         return job
 
 
@@ -74,7 +72,7 @@ class Body:
                 fields = undecoded(job, body, media).entries()
             return validate(self.model, fields)
 
-        return await job.prepare(decode, job.body_cost)
+        return await job.run_or_inline(decode, job.body_cost)
 
 
 authorize = Authorize(scheme_name="token", auto_error=False)

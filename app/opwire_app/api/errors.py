@@ -10,7 +10,7 @@ from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
-from opwire_app.api.bodies import discard, has_body
+from opwire_app.api.bodies import discard
 from opwire_app.api.schemas.results import Error
 from opwire_ops.core.errors import MethodNotAllowed, NotFound, OpwireError, show
 from opwire_ops.wire.writing import JSON
@@ -31,7 +31,7 @@ class ErrorResponse(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         request.state.code = self._code
-        is_unread = has_body(request) and not request.state.body_is_read
+        is_unread = not request.state.body_is_read
         if is_unread and "expect" in request.headers:  # what comes next may be its body, or may not
             self.headers["Connection"] = "close"
         closes = "close" in request.headers.get("connection", "").lower() + self.headers.get("connection", "")

@@ -5,11 +5,12 @@ import logging
 import random
 import re
 import time
+from functools import partial
 
 from fastapi import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from opwire_app.api.bodies import declared_length, decoding_cost
+from opwire_app.api.bodies import declared_length, decoding_cost, until_disconnect
 from opwire_app.api.errors import ErrorResponse, no_route, route_path
 from opwire_app.api.media import declared_type
 from opwire_app.api.routing import Route
@@ -38,18 +39,19 @@ class RequestMiddleware:
             await self._app(scope, receive, send)
             return
         self._service.start()
-        request, start = Request(scope), time.perf_counter()
+        request, start = Request(scope, receive), time.perf_counter()
         state, given_id = request.state, _is_request_id(request.headers.get("x-request-id", ""))
         state.request_id = given_id[0] if given_id else f"{random.getrandbits(128):032x}"
-        state.code, state.body_is_read = "ok", False
+        size = declared_length(request) or 0
+        state.code, state.body_is_read = "ok", not size and "transfer-encoding" not in request.headers
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", state.request_id.encode())]
             await send(message)
 
-        with Job(self._service) as state.job:
-            app = await self._refusal(request) or self._app
+        with Job(self._service, partial(until_disconnect, request)) as state.job:
+            app = await self._refusal(request, size) or self._app
             await app(scope, receive, send_with_id)
         seconds = time.perf_counter() - start
         self._service.metrics.count(state.job.op_name or _subject(request), state.code, seconds)
@@ -57,10 +59,9 @@ class RequestMiddleware:
             line = state.request_id, request.method, show(scope["path"]), state.code, 1000 * seconds
             _log.info("%s %s %s: %s in %.1f ms", *line)
 
-    async def _refusal(self, request: Request) -> ErrorResponse | None:
+    async def _refusal(self, request: Request, size: int) -> ErrorResponse | None:
         if not (path := route_path(request)).isprintable():  # a route's pattern overlooks a line break at the end
             return ErrorResponse(no_route(request))
-        size = declared_length(request) or 0
         try:
             if path not in _ALWAYS_ADMITTED:
                 request.state.job.admit(size, decoding_cost(size, declared_type(request)))

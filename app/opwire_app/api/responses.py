@@ -52,18 +52,16 @@ class PiecesResponse(Response):
         try:
             if scope["method"] != "HEAD":
                 async for piece in self._pieces:
-                    await asyncio.wait_for(_send_slices(send, piece), state.job.service.settings.timeout)
+                    async with asyncio.timeout(state.job.service.settings.timeout):
+                        for start in range(0, len(piece), _SLICE_BYTES):
+                            part = piece[start : start + _SLICE_BYTES]
+                            await send({"type": "http.response.body", "body": part, "more_body": True})
         except (TimeoutError, OpwireError):
             state.code = DeadlineExceeded.code
             return  # the server breaks the connection off, which is all that can still tell the client
         await send({"type": "http.response.body"})
         if self.background:
             await self.background()
-
-
-async def _send_slices(send: Send, piece: Piece) -> None:
-    for start in range(0, len(piece), _SLICE_BYTES):
-        await send({"type": "http.response.body", "body": piece[start : start + _SLICE_BYTES], "more_body": True})
 
 
 def respond(pieces: list[Piece], media: str, headers: Mapping[str, str] = _VARY) -> Response:

@@ -7,10 +7,11 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from opwire_app.api.responses import NegotiatedResponse
 from opwire_app.api.schemas.results import Error
-from opwire_ops.core.errors import OpwireError, show
+from opwire_ops.core.errors import Malformed, OpwireError, show
 from opwire_ops.core.memory import out_of_memory
 
 _log = logging.getLogger("opwire")
@@ -27,6 +28,8 @@ class Route(APIRoute):
                 return await handler(request)
             except (OpwireError, HTTPException):
                 raise
+            except ClientDisconnect:
+                raise Malformed("the body is truncated: the connection closed") from None
             except MemoryError:
                 raise out_of_memory() from None
             except Exception:

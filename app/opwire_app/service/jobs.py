@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -22,25 +22,30 @@ T = TypeVar("T")
 
 
 class Job:
-    """Runs the steps of one request, each once, where it belongs. Leaving the `with` block frees all that it holds."""
+    """Runs the steps of one request, each once, where it belongs. Leaving the `with` block frees all that it holds.
 
-    def __init__(self, service: Service) -> None:
+    `until_gone` waits for the request's client to go, or returns False if it cannot tell yet.
+    """
+
+    def __init__(self, service: Service, until_gone: Callable[[], Awaitable[bool]]) -> None:
         self.service, self.store, self._admission = service, service.store, service.admission
         self.lease = Lease(service.budget)
         self.deadline = Deadline(service.settings.timeout)
-        self.cleanup = ExitStack()
         self.op_name: str | None = None  # for its metrics, if it runs one op
         self.why_read_only: str | None = None
         self.body_cost = 0.0  # of decoding its body, and again of building from it
         self._body_bytes = 0
         self._admitted_to: set[Queue] = set()
         self._queued: Future[Any] | None = None
+        self._until_gone = until_gone
+        self._watch: asyncio.Task[None] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.cleanup.close()
+        if self._watch:
+            self._watch.cancel()
         self.lease.release(self.lease.held)
         self._admission.body_bytes -= self._body_bytes
 
@@ -64,14 +69,8 @@ class Job:
         """Gives what follows the whole `timeout`."""
         self.deadline.at = time.monotonic() + self.service.settings.timeout
 
-    def abandon(self) -> None:
-        """Stops the work, because its client has gone."""
-        self.deadline.abandoned = True
-        if self._queued:
-            self._queued.cancel()
-
-    async def prepare(self, work: Callable[[], T], cost: float) -> T:
-        """As `run`, for decoding, building and planning. An idle server does a small such step on the event loop."""
+    async def run_or_inline(self, work: Callable[[], T], cost: float) -> T:
+        """As `run`, for work that cannot block. An idle server does it right here if a hand-over would cost more."""
         if cost < INLINE_COST and not self._admission.light.length:
             return work()
         return await self.run(work, cost)
@@ -136,6 +135,12 @@ class Job:
             raise _waited_too_long()
         return done.result()
 
+    async def _abandon_when_gone(self) -> None:
+        if await self._until_gone():
+            self.deadline.abandoned = True
+            if self._queued:
+                self._queued.cancel()
+
     def _before_deadline(self, work: Callable[[], T]) -> T:
         CURRENT.set(self.deadline)
         self.deadline.check()
@@ -147,6 +152,8 @@ class Job:
         if queue not in self._admitted_to:
             queue.require_room()
             self._admitted_to.add(queue)
+        if self._watch is None or self._watch.done():
+            self._watch = asyncio.create_task(self._abandon_when_gone())
         queue.length += 1
         try:
             yield

@@ -60,9 +60,12 @@ async def compute(job: Job, computation: Computation, encode: Callable[[Outcome]
         job.require_write()
     planning_cost = job.body_cost + NODE_COST * len(nodes)
     if not (reads or computation.writes):
-        planned = await job.prepare(partial(_plan, computation, {}, {}), planning_cost)
+        planned = await job.run_or_inline(partial(_plan, computation, {}, {}), planning_cost)
         await _compile(job, planned.uncompiled)
-        return await job.run(lambda: encode(_execute(job, computation, planned.plan, {})[0]), planned.cost)
+        # Kernels on known shapes take no longer than their cost says. A NumPy op may even have a module to import.
+        is_bounded = all(step.on_numba and step.settled for step in planned.plan.steps)
+        run = job.run_or_inline if is_bounded else job.run
+        return await run(lambda: encode(_execute(job, computation, planned.plan, {})[0]), planned.cost)
 
     transaction = job.store.transaction(reads.values(), computation.writes, job.deadline)
     draft = await job.run(partial(_plan_before_locking, job.store, computation, reads), planning_cost)

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import msgspec
 import numpy as np
@@ -14,9 +14,8 @@ from msgspec import Raw
 from opwire_ops.core.deadline import check_deadline
 from opwire_ops.core.errors import DtypeMismatch, Malformed, show
 from opwire_ops.core.untyped import Untyped, from_flat, join, ragged
-from opwire_ops.wire.values import Allowance, Form, Scalar, Value, check_nesting, repeated, too_many
+from opwire_ops.wire.values import Allowance, Scalar, Value, check_nesting, repeated, too_many
 
-_FORMS: dict[int, Form] = {ord("{"): "an object", ord("["): "a list"}
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
 _NON_FINITE_RUN = re.compile(rb'(?:NaN|Infinity|-Infinity)[^"]*')
 _NEGATIVE_ZERO = re.compile(rb"-0(?<![eE]-0)(?=[],])")  # as Go and jq write that float
@@ -50,10 +49,8 @@ class JsonValue(Value):
     _null = b"null"
     _scalar_decoder = msgspec.json.Decoder(Scalar)
     _takes_quoted_integers = False
-
-    @property
-    def kind(self) -> Form:
-        return _FORMS.get(self.raw[0], "a single value")
+    _scalars_decoder = msgspec.json.Decoder(list[Scalar])
+    _forms: ClassVar = {ord("{"): "an object", ord("["): "a list"}
 
     @classmethod
     def root(cls, body: memoryview, allowance: Allowance) -> Self:

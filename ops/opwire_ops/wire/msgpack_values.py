@@ -3,7 +3,7 @@
 import math
 from collections.abc import Generator, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import msgpack
 import msgspec
@@ -26,6 +26,13 @@ _HEADERS: dict[int, tuple[Form, int]] = {
     0xDE: ("an object", 2),
     0xDF: ("an object", 4),
 }
+# By a token's first byte, unless that is all of it: its fixed size, and how much of that is the length of the rest.
+_TOKENS = {
+    **{first: (first - 0x9F, 0) for first in range(0xA0, 0xC0)},  # short strings
+    **{first: (1 + (1 << first % 4), 0) for first in range(0xCA, 0xD4)},  # floats and integers
+    **{first + step: (1 + (1 << step), 1 << step) for first in (0xC4, 0xD9) for step in range(3)},  # bin, strings
+    **{first: (3 + 2 * (first % 2), 0) for first in range(0xDC, 0xE0)},  # the headers of long lists and objects
+}
 _SINGLE: tuple[Form, int] = ("a single value", 0)
 _NOT_A_NUMBER = "expected a number, got an object, a string or binary data"
 _BLOCK = 1 << 14  # numbers and lists that are Python objects at one time
@@ -43,10 +50,8 @@ class MsgpackValue(Value):
     format = "msgpack"
     _null = b"\xc0"
     _scalar_decoder = msgspec.msgpack.Decoder(Scalar)
-
-    @property
-    def kind(self) -> Form:
-        return _HEADERS.get(self.raw[0], _SINGLE)[0]
+    _scalars_decoder = msgspec.msgpack.Decoder(list[Scalar])
+    _forms: ClassVar = {first: form for first, (form, _) in _HEADERS.items()}
 
     def _header(self, offset: int = 0) -> tuple[Form, int, int]:
         """The kind and length of the value at `offset`, and where its contents start."""
@@ -117,6 +122,19 @@ class MsgpackValue(Value):
             else:
                 offset = yield from self._blocks(shape, level + 1, offset)
         return offset
+
+
+def is_all_binary_but(most: int, body: memoryview) -> bool:
+    """Whether a body has at most so many bytes outside its `bin` values. It looks at no more than those."""
+    position = outside = 0
+    while position < len(body) and outside <= most:
+        size, length_size = _TOKENS.get(first := body[position], (1, 0))
+        length = int.from_bytes(body[position + 1 : position + 1 + length_size]) if length_size else 0
+        position += size + length
+        outside += size if 0xC4 <= first <= 0xC6 else size + length
+        if 0xC7 <= first <= 0xC9 or 0xD4 <= first <= 0xD8:  # an extension type, which no request has
+            return False
+    return outside <= most
 
 
 def _objects_in(shape: Sequence[int]) -> int:

@@ -5,6 +5,7 @@ Decoding a whole body first would let a few megabytes of empty lists become a gi
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
@@ -49,10 +50,12 @@ class Value(ABC):
     format: ClassVar[str]
     _null: ClassVar[bytes]
     _scalar_decoder: ClassVar[msgspec.json.Decoder[Any] | msgspec.msgpack.Decoder[Any]]
+    _scalars_decoder: ClassVar[msgspec.json.Decoder[Any] | msgspec.msgpack.Decoder[Any]]
+    _forms: ClassVar[Mapping[int, Form]]  # by a value's first byte
 
     def __init__(self, raw: msgspec.Raw | bytes | memoryview, allowance: Allowance) -> None:
-        self.raw = memoryview(raw)
-        self.allowance = allowance
+        self.raw, self.allowance = memoryview(raw), allowance
+        self.kind: Form = self._forms.get(self.raw[0], "a single value")
 
     @classmethod
     def root(cls, body: memoryview, allowance: Allowance) -> Self:
@@ -60,10 +63,6 @@ class Value(ABC):
         if not body:
             raise Malformed(f"it is empty, expected {cls.format}")
         return cls(cls._decoded(cls._checked, body), allowance)
-
-    @property
-    @abstractmethod
-    def kind(self) -> Form: ...
 
     @property
     def is_null(self) -> bool:
@@ -83,6 +82,11 @@ class Value(ABC):
         return self._decoded(self._scalar_decoder.decode, self.raw)
 
     def scalars(self, most: int) -> list[Any]:
+        if self.kind == "a list" and len(self.raw) <= most:  # so short that it can be decoded in one go
+            with suppress(msgspec.MsgspecError, UnicodeDecodeError):
+                scalars: list[Any] = self._scalars_decoder.decode(self.raw)
+                self.allowance.spend(len(self.raw))
+                return scalars
         return [item.scalar() for item in self.items(most)]
 
     def text(self) -> str:

@@ -4,6 +4,7 @@ import json
 import math
 import re
 
+import msgpack
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 import opwire
 from opwire_ops.core.untyped import from_python
 from opwire_ops.wire.json_values import JsonValue
-from opwire_ops.wire.msgpack_values import MsgpackValue
+from opwire_ops.wire.msgpack_values import MsgpackValue, is_all_binary_but
 from opwire_ops.wire.tensors import read_tensor
 from tests.ops.wire.bodies import value_of
 from tests.support.samples import assert_same
@@ -120,3 +121,14 @@ def test_a_syntax_error_shows_its_cause(body, words):
 def test_an_empty_body_is_called_empty(reader):
     with pytest.raises(opwire.Malformed, match=f"it is empty, expected {reader.format}"):
         value_of(reader, b"")
+
+
+PLAIN = st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text() | st.just("x" * 70_000)
+
+
+@given(st.lists(PLAIN | st.lists(PLAIN, max_size=20), max_size=20), st.sampled_from([0, 200, 300, 70_000]))
+def test_the_bytes_outside_bin_values_are_counted_exactly(others, size):
+    body = memoryview(msgpack.packb([b"\xdd" * size, *others, {"a": b"\xc6" * size}]))
+    outside = len(body) - 2 * size
+    assert is_all_binary_but(outside, body)
+    assert not is_all_binary_but(outside - 1, body)

@@ -55,7 +55,7 @@ async def infer_shapes(
     job: CurrentJob, body: Annotated[InferRequest, Depends(Body(InferRequest, _UNKNOWN_ROWS))]
 ) -> Inferred:
     """Gives the dtypes and shapes of an op's or a graph's outputs, without computing them."""
-    computation = await job.prepare(partial(body.root.build, specs=True), job.body_cost)
+    computation = await job.run_or_inline(partial(body.root.build, specs=True), job.body_cost)
     specs = await pipeline.infer(job, computation.graph, computation.into)
     inferred = Inferred(shapes=[list(x.shape) for x in specs], dtypes=[x.dtype for x in specs])
     if computation.names is not None:
@@ -65,7 +65,7 @@ async def infer_shapes(
 
 async def answer(request: Request, job: Job, build: Callable[[], Computation]) -> Response:
     """The `Result` of the computation that `build` makes from a validated body."""
-    computation = await job.prepare(build, job.body_cost)
+    computation = await job.run_or_inline(build, job.body_cost)
     return await pipeline.compute(job, computation, partial(_encode, job, reply_format(request)))
 
 

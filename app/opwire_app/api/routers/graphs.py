@@ -66,9 +66,9 @@ async def save_graph(
     body: Annotated[GraphRequest, Depends(Body(GraphRequest, _LOOKUP))],
 ) -> GraphSummary:
     """Saves a graph whose open inputs have a dtype and a shape only. The example needs the stored tensor `example`."""
-    saved = await job.prepare(lambda: SavedGraph.of(body.define(specs=True)), job.body_cost)
+    saved = await job.run_or_inline(lambda: SavedGraph.of(body.define(specs=True)), job.body_cost)
     await pipeline.infer(job, saved.computation.graph, saved.computation.into)
-    await storage.put(job, GRAPH, free_name, await job.prepare(saved.file_contents, job.body_cost))
+    await storage.put(job, GRAPH, free_name, await job.run_or_inline(saved.file_contents, job.body_cost))
     return GraphSummary(**_summary(free_name, saved))
 
 

@@ -96,7 +96,7 @@ async def run_model(name: Name, request: Request, job: CurrentJob, inference: In
     """Runs an op or a saved graph."""
     (body, binary), model = inference, await _find_model(name, job)
     job.op_name = model.op.op_name if isinstance(model, OpModel) else "graph"
-    computation = await job.prepare(
+    computation = await job.run_or_inline(
         lambda: model.computation(body.read_inputs(binary), body.model_parameters()), job.body_cost
     )
     positions = choose_outputs(computation, [output.name for output in body.outputs or ()])

@@ -56,7 +56,7 @@ async def put_tensor(name: Name, request: Request, job: CurrentJob) -> TensorSum
     if media == NPY:
         spec = await storage.upload(job, name, reader.length, reader.read_into)
     else:
-        array = await job.prepare(partial(_read_array, job, await reader.read(media), media), job.body_cost)
+        array = await job.run_or_inline(partial(_read_array, job, await reader.read(media), media), job.body_cost)
         spec = Spec(array.dtype, array.shape)
         await storage.put(job, TENSOR, name, [tensor_file.header(name, spec), dtypes.bytes_in(array)])
     return TensorSummary(**_summary(name, spec))
