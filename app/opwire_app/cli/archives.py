@@ -9,16 +9,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from opwire_app.cli.placing import placed
+from opwire_app.cli.atomic_write import written_atomically
 from opwire_ops.core.errors import InvalidArgument, Malformed, show
 from opwire_ops.core.names import STORED_NAME
 
-_MEMBER = re.compile(rf"{STORED_NAME}\.safetensors|graphs/{STORED_NAME}\.msgpack")
-_BLOCK = 1 << 20
+_MEMBER_NAME = re.compile(rf"{STORED_NAME}\.safetensors|graphs/{STORED_NAME}\.msgpack")
+_BLOCK_BYTES = 1 << 20
 
 
 def check_destination(folder: Path) -> None:
-    """Before the copy, which may be long, rather than at the rename that ends it."""
+    """Refuse a folder that cannot take a backup. The rename at the end would find out only after a long copy."""
     if os.path.ismount(folder):
         raise InvalidArgument(f"{show(str(folder))} is a mount point; name a new directory inside it")
     try:
@@ -29,28 +29,31 @@ def check_destination(folder: Path) -> None:
 
 
 def unpack(chunks: Iterator[bytes], folder: Path) -> None:
-    with placed(folder) as partial:
+    """Unpack the archive as it arrives. `folder` appears only if the whole archive does."""
+    with written_atomically(folder) as partial:
         partial.mkdir()
         try:
-            with tarfile.open(fileobj=_Reader(chunks), mode="r|", bufsize=_BLOCK) as archive:
+            with tarfile.open(fileobj=_ChunkReader(chunks), mode="r|", bufsize=_BLOCK_BYTES) as archive:
                 for member in archive:
                     _extract(archive, member, partial)
         except tarfile.TarError as error:
             raise Malformed(f"the backup is not a whole tar archive: {error}") from None
-        for _ in chunks:  # tarfile stops short of the end, where a source that failed would say so
+        for _ in chunks:  # tarfile does not read to the end, and only the end shows that a download was cut off
             pass
 
 
 def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
-    if not (member.isfile() and _MEMBER.fullmatch(member.name) and (source := archive.extractfile(member))):
+    if not (member.isfile() and _MEMBER_NAME.fullmatch(member.name) and (source := archive.extractfile(member))):
         raise Malformed(f"the backup holds {show(member.name)}, which is neither a tensor nor a graph")
     path = folder / member.name
     path.parent.mkdir(exist_ok=True)
     with path.open("xb") as file:
-        shutil.copyfileobj(source, file, _BLOCK)
+        shutil.copyfileobj(source, file, _BLOCK_BYTES)
 
 
-class _Reader(io.RawIOBase):
+class _ChunkReader(io.RawIOBase):
+    """An iterator of chunks as the file that tarfile reads."""
+
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = filter(None, chunks)
         self._rest = memoryview(b"")

@@ -1,4 +1,4 @@
-"""`opwire backup`."""
+"""`opwire backup`: copy a whole store into a new folder."""
 
 import os
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ def _back_up_store(path: Path, folder: Path) -> None:
 
     if not (os.path.isdir(path) and (os.path.exists(path / JOURNAL) or all_files(path))):  # noqa: PTH110, PTH112
         raise InvalidArgument(f"there is no store at {show(str(path))}")
-    # With a journal it may need recovering first. Without one, it is a backup, and is left as it is.
+    # A store with a journal may need recovery, which writes. A folder without one is a backup, and is only read.
     with Store(path, read_only=not (path / JOURNAL).exists()) as store, store.archive() as archive:
         _unpack(folder, archive.chunks, archive.size)
 

@@ -1,4 +1,4 @@
-"""The commands that work on a store."""
+"""The client and the options that the commands share when they call a server."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,9 +10,10 @@ if TYPE_CHECKING:
 Url = Annotated[
     str | None, typer.Option("--url", metavar="URL", help="The server. Default: $OPWIRE_URL, or http://127.0.0.1:8000.")
 ]
+TensorName = Annotated[str, typer.Argument(metavar="NAME", help="The stored tensor's name.")]
 
 
 def connect(url: str | None) -> "CommandClient":
-    from opwire._command_client import CommandClient  # only now, since httpx would slow every other command's start
+    from opwire._command_client import CommandClient  # httpx is slow to import
 
     return CommandClient(url)

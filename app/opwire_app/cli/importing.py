@@ -1,4 +1,4 @@
-"""`opwire import`. Its imports wait until it runs, since they would slow every other command's start."""
+"""`opwire import`: save an ONNX or TensorFlow model as a graph on a server."""
 
 import os
 from pathlib import Path
@@ -48,7 +48,7 @@ def _read(model: Path, wanted: list[str] | None) -> dict[str, "Op"]:
     from opwire_ops.importers.tensorflow import from_tensorflow
 
     if model.suffix in (".pb", ".pbtxt") or (model / "saved_model.pb").is_file():
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # or it reports on processors that we never have it use
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # silences TensorFlow's notes on CPUs and GPUs
         return from_tensorflow(model, wanted or None)
     outputs = from_onnx(model)
     for name in wanted or ():

@@ -24,7 +24,7 @@ def describe(dtype: str, shape: Sequence[int | None]) -> str:
 
 
 def print_table(rows: Iterable[list[str]]) -> None:
-    """Aligned columns. A row's last cell runs as long as it likes, and widens none."""
+    """Print rows in aligned columns. The last cell of a row may be long, so it does not count towards a width."""
     table = list(rows)
     widths: dict[int, int] = {}
     for row in table:

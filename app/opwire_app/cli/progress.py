@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 
 Track: TypeAlias = Callable[[Iterable[Any]], Iterator[Any]]
 
-_LONG = 1 << 24  # bytes; a bar for fewer would only flicker
+_MIN_BYTES = 1 << 24  # a bar for a shorter transfer would only flicker
 
 
 @contextmanager
 def progress_bar(label: str, size: int | None) -> Iterator[Track]:
-    """A function that passes on a transfer's parts. A bar follows it if they are many and stderr is a terminal."""
-    if not sys.stderr.isatty() or (size is not None and size < _LONG):
+    """Yield a function that wraps a transfer's chunks. It draws a bar for a long transfer, if stderr is a terminal."""
+    if not sys.stderr.isatty() or (size is not None and size < _MIN_BYTES):
         yield iter
         return
     from rich.console import Console

@@ -14,21 +14,21 @@ _INLINE_BYTES = 4096  # a constant up to this size stays in the graph: a file of
 
 
 def publish(client: CommandClient, name: str, outputs: Mapping[str, Op]) -> dict[str, Any]:
-    """The graph's entry in `client.graphs()`."""
-    graph = Graph([_unwrapped(key, op) for key, op in outputs.items()])
+    """Store the weights, save the graph, and return its entry in `client.graphs()`."""
+    graph = Graph([_unwrap_input(key, op) for key, op in outputs.items()])
     weights = {key: x for key, x in graph.leaves.items() if isinstance(x, np.ndarray) and x.nbytes > _INLINE_BYTES}
-    ours, stored = weights_of(client, name), {}
+    candidates, stored = weights_of(client, name), {}
     try:
         for (key, weight), weight_name in zip(weights.items(), new_names(name), strict=False):
-            ours.add(weight_name)  # first, since a put whose reply is lost may still have stored it
+            candidates.add(weight_name)  # before the put, which may store the weight and then lose its reply
             stored[key] = client.put(weight_name, weight)
         tensors = cast(list[Tensor], substitute(graph, stored).outputs)
         return client.put_graph(name, dict(zip(outputs, tensors, strict=True)))
     finally:
-        # The server says which version won: a lost reply, or another import of this name, leaves us unsure.
-        remove_unread(client, ours)
+        # After a lost reply or a concurrent import, only the server knows which version's weights are in use.
+        remove_unread(client, candidates)
 
 
-def _unwrapped(name: str, op: Op) -> Tensor:
+def _unwrap_input(name: str, op: Op) -> Tensor:
     """An input that is also an output is saved as itself, since an op could not share its name."""
     return op.x if isinstance(op, Cast) and isinstance(op.x, Placeholder) and op.x.name == name else op

@@ -15,7 +15,7 @@ from opwire_ops.wire import npy
 
 
 class KeyNeeded(Exception):
-    """The file holds `entries`, and none was chosen."""
+    """A safetensors file was given without the key of one of its `entries`."""
 
     def __init__(self, entries: dict[str, Entry]) -> None:
         self.entries = entries

@@ -17,22 +17,22 @@ from opwire_ops.core.errors import InvalidArgument, NotFound, OpwireError
 if TYPE_CHECKING:
     from opwire._command_client import CommandClient
 
-_PREFIX_LETTERS = 100  # of the graph's name, which leaves room for the rest in a tensor's
+_PREFIX_LENGTH = 100  # a graph's name is cut to this length, so that its weights' names stay within the limit
 
 
 def new_names(graph: str) -> Iterator[str]:
     version = secrets.token_hex(8)
-    return (f"{graph[:_PREFIX_LETTERS]}.{version}.{number}" for number in count())
+    return (f"{graph[:_PREFIX_LENGTH]}.{version}.{number}" for number in count())
 
 
 def weights_of(client: "CommandClient", graph: str) -> set[str]:
     """The tensors that a saved graph reads and that an import stored for it."""
-    is_weight = re.compile(rf"{re.escape(graph[:_PREFIX_LETTERS])}\.[0-9a-f]{{16}}\.[0-9]+").fullmatch
+    is_weight = re.compile(rf"{re.escape(graph[:_PREFIX_LENGTH])}\.[0-9a-f]{{16}}\.[0-9]+").fullmatch
     return set(filter(is_weight, _tensors_read(client, graph)))
 
 
 def remove_unread(client: "CommandClient", weights: set[str]) -> None:
-    """Removes those that no saved graph reads. A failure is only printed, or it would hide the command's own."""
+    """Remove the weights that no saved graph reads. A failure is only printed, so that it hides no earlier error."""
     try:
         for name in _unread(client, weights) if weights else ():
             with suppress(NotFound):
@@ -57,6 +57,6 @@ def _unread(client: "CommandClient", weights: set[str]) -> set[str]:
 def _tensors_read(client: "CommandClient", graph: str) -> set[str]:
     try:
         inputs = client.get_graph(graph)["inputs"]
-    except (NotFound, InvalidArgument):  # one that is gone or damaged cannot run
+    except (NotFound, InvalidArgument):  # a graph that is gone or damaged reads nothing
         return set()
     return {tensor["ref"] for tensor in inputs.values() if isinstance(tensor, dict) and "ref" in tensor}

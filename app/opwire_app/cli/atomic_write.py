@@ -12,8 +12,8 @@ from opwire_ops.store.disk import flush
 
 
 @contextmanager
-def placed(path: Path) -> Iterator[Path]:
-    """A free name beside `path`. What the block makes there then replaces `path`, and keeps its permissions."""
+def written_atomically(path: Path) -> Iterator[Path]:
+    """Yield a temporary path. What the block writes there then replaces `path`, whose permissions it keeps."""
     target = Path(os.path.realpath(path))  # so that a symbolic link stays one
     partial = target.with_name(f".opwire-{secrets.token_hex(8)}.partial")
     try:

@@ -1,4 +1,4 @@
-"""The words of `opwire run NAME ...` as an op."""
+"""Building an op from the arguments of `opwire run NAME ...`."""
 
 import json
 import os
@@ -21,10 +21,10 @@ from opwire_ops.wire.values import Allowance
 
 
 def read_op(name: str, words: Sequence[str]) -> Op:
-    """Inputs come in the op's order. Any field may come as `--field VALUE`, and a true one as `--field`."""
+    """Build the op. Bare words are its inputs in order, `--field VALUE` sets a field, and `--field` sets it true."""
     op = registry.find(name)
     with within(op.op_name):
-        inputs, flags = _split(op, list(words))
+        inputs, flags = _split_inputs_from_flags(op, list(words))
         fields = {field: _read_flag(op, field, word) for field, word in flags.items()}
         tensors = list(map(_read_tensor, inputs))
         flagged = [name for name in fields if isinstance(op._fields[name].role, Input)]
@@ -32,7 +32,7 @@ def read_op(name: str, words: Sequence[str]) -> Op:
     return op(**fields)
 
 
-def _split(op: type[Op], words: list[str]) -> tuple[list[str], dict[str, str]]:
+def _split_inputs_from_flags(op: type[Op], words: list[str]) -> tuple[list[str], dict[str, str]]:
     inputs, flags = [], {}
     while words:
         word = words.pop(0)

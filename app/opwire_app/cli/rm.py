@@ -1,0 +1,46 @@
+"""`opwire rm`: remove what a server stores."""
+
+from typing import Annotated
+
+import typer
+
+from opwire_app.cli.connection import TensorName, Url, connect
+from opwire_app.cli.weights import remove_unread, still_stored, weights_of
+from opwire_ops.core.errors import NotFound, show
+
+
+def rm(
+    name: TensorName,
+    graph: Annotated[bool, typer.Option("--graph", help="Remove the saved graph of this name instead.")] = False,
+    url: Url = None,
+) -> None:
+    """Remove a stored tensor or a saved graph.
+
+    An imported model's weights go with its graph, unless another saved graph reads them.
+    """
+    if graph:
+        _remove_graph(name, url)
+    else:
+        _remove_tensor(name, url)
+
+
+def _remove_tensor(name: str, url: str | None) -> None:
+    with connect(url) as client:
+        try:
+            client.delete(name)
+        except NotFound as error:
+            if all(entry["name"] != name for entry in client.graphs()):
+                raise
+            raise NotFound(f"{show(name)} is a saved graph, not a stored tensor; add --graph") from error
+
+
+def _remove_graph(name: str, url: str | None) -> None:
+    with connect(url) as client:
+        weights = weights_of(client, name)
+        client.delete_graph(name)
+        remove_unread(client, weights)
+        kept = still_stored(client, weights)
+    if removed := weights - kept:
+        print(f"removed {len(removed)} weight(s)")
+    for weight in sorted(kept):
+        print(f"kept {weight}")
