@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from opwire_app.cli.atomic_write import written_atomically
+from opwire_app.cli.atomic_write import cannot_write, written_atomically
 from opwire_ops.core.errors import InvalidArgument, Malformed, show
 from opwire_ops.core.names import STORED_NAME
 
@@ -25,7 +25,7 @@ def check_destination(folder: Path) -> None:
         if folder.exists() and any(folder.iterdir()):
             raise InvalidArgument(f"{show(str(folder))} is not empty; a backup needs a new or empty directory")
     except OSError as error:
-        raise InvalidArgument(f"cannot write {show(str(folder))}: {error.strerror}") from None
+        raise cannot_write(folder, error) from None
 
 
 def unpack(chunks: Iterator[bytes], folder: Path) -> None:

@@ -10,8 +10,10 @@ import typer
 
 from opwire_app.cli.archives import check_destination, unpack
 from opwire_app.cli.connection import Url, connect
+from opwire_app.cli.files.arrays import map_file
 from opwire_app.cli.progress import progress_bar
-from opwire_ops.core.errors import InvalidArgument, show
+from opwire_ops.core.errors import InvalidArgument, OpwireError, show
+from opwire_ops.core.machine import require_file_locks
 
 
 def backup(
@@ -39,11 +41,27 @@ def backup(
     else:
         with connect(url) as client:
             client.download_store(partial(_unpack, folder))
-    tensors, graphs = (len(list(folder.glob(pattern))) for pattern in ("*.safetensors", "graphs/*"))
-    print(f"{folder}: {tensors} tensor(s), {graphs} graph(s)")
+    tensors, graphs = sorted(folder.glob("*.safetensors")), sorted(folder.glob("graphs/*"))
+    print(f"{folder}: {len(tensors)} tensor(s), {len(graphs)} graph(s)")
+    if damaged := list(filter(None, map(_find_damage, tensors + graphs))):
+        raise InvalidArgument(f"the backup is kept, but {len(damaged)} file(s) are damaged: {'; '.join(damaged)}")
+
+
+def _find_damage(path: Path) -> str | None:
+    """Read a copied file as a server would. Return its name and its fault, if it has one."""
+    from opwire_ops.store.graphs import read_saved_graph
+    from opwire_ops.store.tensor_file import read_table
+
+    try:
+        with path.open("rb") as file:
+            (read_table if path.suffix == ".safetensors" else read_saved_graph)(map_file(file))
+    except OpwireError as error:
+        return f"{path} ({error})"
+    return None
 
 
 def _back_up_store(path: Path, folder: Path) -> None:
+    require_file_locks("opening a store")
     from opwire_ops.store.layout import JOURNAL, all_files
     from opwire_ops.store.store import Store
 

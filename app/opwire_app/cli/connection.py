@@ -10,7 +10,6 @@ if TYPE_CHECKING:
 Url = Annotated[
     str | None, typer.Option("--url", metavar="URL", help="The server. Default: $OPWIRE_URL, or http://127.0.0.1:8000.")
 ]
-TensorName = Annotated[str, typer.Argument(metavar="NAME", help="The stored tensor's name.")]
 
 
 def connect(url: str | None) -> "CommandClient":

@@ -4,24 +4,28 @@ from typing import Annotated
 
 import typer
 
-from opwire_app.cli.connection import TensorName, Url, connect
+from opwire_app.cli.connection import Url, connect
 from opwire_app.cli.weights import remove_unread, still_stored, weights_of
-from opwire_ops.core.errors import NotFound, show
+from opwire_ops.core.errors import InvalidArgument, NotFound, show
 
 
 def rm(
-    name: TensorName,
-    graph: Annotated[bool, typer.Option("--graph", help="Remove the saved graph of this name instead.")] = False,
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="The stored tensors to remove.")],
+    graph: Annotated[bool, typer.Option("--graph", help="Remove the saved graphs of these names instead.")] = False,
     url: Url = None,
 ) -> None:
-    """Remove a stored tensor or a saved graph.
+    """Remove stored tensors or saved graphs.
 
     An imported model's weights go with its graph, unless another saved graph reads them.
     """
-    if graph:
-        _remove_graph(name, url)
-    else:
-        _remove_tensor(name, url)
+    remove, faults = _remove_graph if graph else _remove_tensor, []
+    for name in dict.fromkeys(names):
+        try:
+            remove(name, url)
+        except (NotFound, InvalidArgument) as error:  # as in the shell's rm, one wrong name does not stop the rest
+            faults.append(str(error))
+    if faults:
+        raise InvalidArgument("; ".join(faults))
 
 
 def _remove_tensor(name: str, url: str | None) -> None:

@@ -2,9 +2,12 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+
+from opwire_ops.core.errors import InvalidArgument
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
@@ -14,8 +17,20 @@ def usable_cpus(root: Path = Path("/")) -> int:
 
 
 def usable_memory(root: Path = Path("/")) -> int:
+    if not hasattr(os, "sysconf"):
+        return sys.maxsize  # Windows does not overcommit, so it refuses an allocation that is too large by itself
     limits = [*_limits(root, "", "memory.max"), *_limits(root, "memory", "memory.limit_in_bytes")]
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(limit for (limit,) in limits)])
+
+
+def require_file_locks(feature: str) -> None:
+    """Refuse a feature that opens a store, on a system that lacks the store's locks."""
+    try:
+        import fcntl  # noqa: F401
+    except ImportError:
+        raise InvalidArgument(
+            f"{feature} needs POSIX file locks (fcntl), which Windows lacks; run the server in WSL or a container"
+        ) from None
 
 
 def allow_many_open_files() -> None:

@@ -63,7 +63,7 @@ def test_run_with_files_here_and_on_a_server(command, tmp_path, server):
         (["run", "neg"], "takes 1"),
         (["run", "neg", "missing.npy"], "cannot read 'missing.npy'"),
         (["run", "neg", "objects.npy"], "cannot read 'objects.npy'"),
-        (["run", "neg", "[1,"], "neither an .npy file nor"),
+        (["run", "neg", "[1,"], "neither a file nor JSON"),
         (["run", "gather", "[1]", "0", "--axes", "0"], "did you mean 'axis'"),
         (["run", "neg", "[[1], [1, 2]]"], "': the list is ragged"),
         (["run", "mergeadd", "--inputs", "[1]"], "without --inputs"),

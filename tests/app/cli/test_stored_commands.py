@@ -1,12 +1,11 @@
 """`opwire put`, `get`, `ls`, `rm` and `backup`."""
 
 import io
+import json
 import os
 import pty
 import subprocess
-import sys
 import tarfile
-import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,8 +15,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import opwire as ow
-from opwire_app import cli
 from opwire_ops.core import dtypes
+from tests.app.cli.running import Refused, files
 from tests.client.puppet import Puppet, answer, refusal, reply
 from tests.support.models import onnx_model
 from tests.support.samples import assert_same
@@ -26,40 +25,6 @@ from tests.support.servers import COMMAND, Server, environment
 TABLE = np.arange(1200, dtype=np.float32).reshape(400, 3)
 HALVES = TABLE.astype(dtypes.NUMPY["bfloat16"])
 NPY = b"Content-Type: application/octet-stream"
-
-
-class Refused(Exception):
-    pass
-
-
-@pytest.fixture
-def command(server, tmp_path, monkeypatch, capsys):
-    """Runs in this process, for speed. Returns what was printed, or raises the one line of complaint."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("OPWIRE_URL", server.url)
-    monkeypatch.delenv("OPWIRE_STORE", raising=False)
-
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["opwire", *words])
-        with pytest.raises(SystemExit) as exited:
-            cli.main()
-        printed = capsys.readouterr()
-        assert not printed.err
-        if complaint := exited.value.code:
-            assert len(complaint.splitlines()) == 1
-            raise Refused(complaint, printed.out)
-        return printed.out
-
-    return run
-
-
-@pytest.fixture
-def name():
-    return f"t.{uuid.uuid4().hex}"
-
-
-def files():
-    return sorted(map(str, Path().rglob("*")))
 
 
 def archive(*members):
@@ -101,7 +66,7 @@ def test_put_from_safetensors(command, client, name):
         (["put", "a", "short.npy"], "header needs"),
         (["put", "a", "objects.npy"], "never unpickled"),
         (["put", "a", "good.npy", "--key", "k"], "has no keys"),
-        (["put", "a", "notes.txt"], "not a safetensors file"),
+        (["put", "a", "notes.txt"], "no rows of numbers"),
         (["put", "a", "model.safetensors", "--key", "weight"], "did you mean .*weights"),
         (["put", "../a", "good.npy"], "cannot name"),
         (["get", "absent", "-o", "good.npy"], "absent"),
@@ -159,6 +124,21 @@ def test_ls_and_rm(command, client, name):
     assert listed() == []
 
 
+def test_ls_as_json(command, client, name):
+    client.put_graph(name, {"y": ow.Neg(client.put(name, TABLE))})
+    listed = json.loads(command("ls", "--json"))
+    assert {"name": name, "dtype": "float32", "shape": [400, 3], "bytes": 4800} in listed["tensors"]
+    assert {"name": name, "inputs": {}, "outputs": ["y"]} in listed["graphs"]
+
+
+def test_rm_of_several_names_goes_on_past_a_wrong_one(command, client, name):
+    a, b, c, d = (client.put(f"{name}.{letter}", [1]).name for letter in "abcd")
+    assert command("rm", a, b, a) == ""
+    with pytest.raises(Refused, match="absent"):
+        command("rm", "absent", c)
+    assert [entry["name"] for entry in client.tensors() if entry["name"].startswith(name)] == [d]
+
+
 def test_rm_takes_an_imports_weights_with_its_graph_unless_another_reads_them(command, client, name):
     weights = {"first": TABLE, "second": TABLE + 1, "third": TABLE + 2}
     onnx.save(onnx_model("(float[3] x) => (y)", "y = Sum(x, first, second, third)", **weights), "model.onnx")
@@ -209,7 +189,7 @@ def test_a_backup_from_a_server_or_a_store_is_a_store(command, tmp_path, monkeyp
         for words, complaint in {
             ("backup", "empty", "--store", "unmounted"): "no store at",
             ("rm", "rows"): "add --graph",
-            ("get", long, "-o", "x.safetensors"): "writes an .npy file",
+            ("get", long, "-o", "x.xlsx"): "suffix is not one of",
         }.items():
             with pytest.raises(Refused, match=complaint):
                 command(*words)
@@ -219,6 +199,21 @@ def test_a_backup_from_a_server_or_a_store_is_a_store(command, tmp_path, monkeyp
         assert_same(load_file(f"{folder}/{long}.safetensors")[long], expected)
     with Server("--store", str(tmp_path / "by-url"), until="live") as restored, ow.Client(restored.url) as client:
         assert client.run_graph("rows", {"ids": [0]}, backend="numpy")["rows"].tolist() == [[9, 10, 11]]
+
+
+@pytest.mark.parametrize(
+    ("file", "length"), [("cut.safetensors", 1000), ("cut.safetensors", 0), ("graphs/cut.msgpack", 20)]
+)
+def test_a_backup_names_a_damaged_file_and_keeps_the_rest(command, tmp_path, file, length):
+    with Server("--store", str(tmp_path / "live"), until="live") as live, ow.Client(live.url) as client:
+        for name in ("cut", "whole"):
+            client.put_graph(name, {"y": ow.Neg(client.put(name, TABLE))})
+        os.truncate(Path("live", file), length)
+        for folder, source in {"by-url": ("--url", live.url), "by-flag": ("--store", "live")}.items():
+            with pytest.raises(Refused, match=rf"1 file\(s\) are damaged: {folder}/{file} "):
+                command("backup", folder, *source)
+            assert_same(load_file(f"{folder}/whole.safetensors")["whole"], TABLE)
+            assert Path(folder, "graphs/whole.msgpack").read_bytes() == Path("live/graphs/whole.msgpack").read_bytes()
 
 
 GOOD = ("a.safetensors", tarfile.REGTYPE)
