@@ -1,4 +1,4 @@
-"""Parquet files, by pyarrow, a batch of rows at a time."""
+"""Parquet files, read and written by pyarrow a part at a time."""
 
 from typing import Any, BinaryIO
 
@@ -8,7 +8,8 @@ from opwire_app.cli.files.options import ReadOptions, bad_cell
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, missing_extra
 
-_BATCH_CELLS = 1 << 20
+_BATCH_ROWS = 1 << 14  # of one column, that are decoded at a time
+_ROW_GROUP_CELLS = 1 << 24
 
 
 def read(file: BinaryIO, options: ReadOptions) -> Array:
@@ -24,13 +25,15 @@ def read(file: BinaryIO, options: ReadOptions) -> Array:
             if not (arrow.types.is_integer(kind) or arrow.types.is_floating(kind) or arrow.types.is_boolean(kind)):
                 raise bad_cell(1, column, names, f"the column holds {kind}, not numbers; pick others with --columns")
         dtype = np.result_type(*(kind.to_pandas_dtype() for kind in kinds))
-        table, start = np.empty((source.metadata.num_rows, len(columns)), dtype), 0
-        wanted = [names[column] for column in columns]
-        for batch in source.iter_batches(_BATCH_CELLS // len(columns) + 1, columns=wanted, use_threads=False):
-            for target, column in zip(table[start : start + len(batch)].T, columns, strict=True):
-                if fault := _copy_column(batch[names[column]], target):
+        table = np.zeros((source.metadata.num_rows, len(columns)), dtype, order="F")
+        for column, target in zip(columns, table.T, strict=True):
+            start = 0
+            for batch in source.iter_batches(_BATCH_ROWS, columns=[names[column]], use_threads=False):
+                if fault := _copy_column(batch[names[column]], target[start : start + len(batch)]):
                     raise bad_cell(start + fault[0] + 1, column, names, fault[1])
-            start += len(batch)
+                start += len(batch)
+            if start != len(target):
+                raise bad_cell(start + 1, column, names, "the column ends early, so the file is damaged")
     except (arrow.ArrowException, KeyError) as error:  # KeyError: two columns have one name
         raise InvalidArgument(str(error).splitlines()[0]) from None
     return table if len(columns) > 1 else table[:, 0]
@@ -54,7 +57,7 @@ def write(file: BinaryIO, array: Array, _name: str) -> None:
         raise DtypeMismatch("Parquet cannot hold bfloat16; use safetensors, or cast it to float32")
     arrow = _import_arrow()
     schema = arrow.schema((str(column), arrow.from_numpy_dtype(array.dtype)) for column in range(array.shape[1]))
-    rows = 16 * _BATCH_CELLS // array.shape[1] + 1
+    rows = _ROW_GROUP_CELLS // array.shape[1] + 1
     with arrow.parquet.ParquetWriter(file, schema) as writer:
         for start in range(0, len(array), rows):
             writer.write_table(arrow.table(list(array[start : start + rows].T), schema=schema))

@@ -130,7 +130,9 @@ def _has_header(sample: list[list[str]], options: ReadOptions) -> bool:
     if options.header is not None:
         return options.header
     if names:
-        fault = f"{show(names[0])} is not a number, but the row is not all names; give --header or --no-header"
+        other = next(label for label in labels if not _is_name(label))
+        beside = show(other) if other else "an empty cell"
+        fault = f"{show(names[0])} is not a number, and {beside} is not a name; give --header or --no-header"
         raise InvalidArgument(f"row 1, column {sample[0].index(names[0]) + 1}: {fault}")
     if _counts_from_zero(sample[0][1:]) and [row[0] for row in sample[:2]] == ["", "0"]:
         return True  # pandas' default labels, above its default index

@@ -223,7 +223,7 @@ def test_parquet_leaves_out_pandas_index_and_picks_columns(command, client, name
     ],
 )
 def test_a_bad_parquet_cell_is_named(command, monkeypatch, column, message):
-    monkeypatch.setattr(parquet, "_BATCH_CELLS", 2)
+    monkeypatch.setattr(parquet, "_BATCH_ROWS", 2)
     pq.write_table(pa.table({"a": [0.5] * 4, "b": column}), "x.parquet")
     with pytest.raises(Refused, match=message):
         command("run", "neg", "x.parquet")
