@@ -15,6 +15,7 @@ from tests.support.servers import COMMAND, Server, environment
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FAMILY_PAGES = sorted(ROOT.glob("docs/ops/*.md"))
 
 
 def blocks(page, language):
@@ -55,7 +56,7 @@ def test_make_targets_exist(page):
         subprocess.run(["make", "--dry-run", target], cwd=ROOT, check=True, capture_output=True)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", PAGES + FAMILY_PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / path if path else page).read_text(), re.MULTILINE)
@@ -63,7 +64,9 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_generated_parts_are_current():
-    for path, text in runpy.run_path(f"{ROOT}/tools/write_docs.py")["pages"]().items():
+    pages = runpy.run_path(f"{ROOT}/tools/write_docs.py")["pages"]()
+    assert set(FAMILY_PAGES) <= pages.keys(), "remove the page of a family that has no ops"
+    for path, text in pages.items():
         assert path.read_text() == text, "run `make docs`"
 
 
@@ -74,11 +77,11 @@ def test_the_readme_lists_every_page():
 def test_the_guide_adds_an_op_with_one_file(tmp_path):
     (source,) = blocks(ROOT / "docs" / "architecture.md", "python")
     shutil.copytree(ROOT / "ops", tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
-    (tmp_path / "opwire_ops" / "catalog" / "cumsum.py").write_text(source)
+    (tmp_path / "opwire_ops" / "catalog" / "softshrink.py").write_text(source)
     with Server(until="live", PYTHONPATH=str(tmp_path)) as server:
-        assert server.ask("/ops/cumsum", {"x": [[1, 2]], "axis": 1})["outputs"][0]["data"] == [1, 3]
-        assert "/ops/cumsum" in server.http.get("/openapi.json").json()["paths"]
+        assert server.ask("/ops/softshrink", {"x": [-3, 1], "margin": 2})["outputs"][0]["data"] == [-1, 0]
+        assert "/ops/softshrink" in server.http.get("/openapi.json").json()["paths"]
     generic = ["tests/ops/catalog/test_every_op.py", "tests/ops/autodiff/test_gradients.py"]
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "cumsum", *generic]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "softshrink", *generic]
     run = subprocess.run(command, cwd=ROOT, env=environment(PYTHONPATH=str(tmp_path)), capture_output=True, text=True)
     assert run.returncode == 0, run.stdout

@@ -4,7 +4,6 @@ import inspect
 import re
 import sys
 import textwrap
-from itertools import groupby
 from pathlib import Path
 
 from pydantic import ByteSize
@@ -37,24 +36,36 @@ def entry(op: type[Op]) -> str:
     ]
     results = " and ".join(f"`{result}`" for result in example.results)
     paragraphs = [
-        f"### {op.op_name}",
+        f"## {op.op_name}",
         inspect.getdoc(op),
         "\n".join(f"- `{field.name}`: {field_summary(field)}" for field in op._fields.values()),
         f"`{op.__name__}({example_fields(example.fields)})` gives {results}.",
+        op._forms is not Op._forms and "Descriptors:\n\n" + "\n".join(f"- `{form}`" for form in schema["forms"]),
         op._unlike_nd4j and f"**Unlike ND4J.** {op._unlike_nd4j}",
         ". ".join(facts),
     ]
     return "\n\n".join(filter(None, paragraphs))
 
 
-def op_reference() -> str:
-    by_module = groupby(sorted(registry.all_ops(), key=lambda op: op.__module__), lambda op: op.__module__)
-    index, sections = ["| family | ops |", "| --- | --- |"], []
-    for module, members in by_module:
-        ops, family = list(members), module.rpartition(".")[2]
-        index.append(f"| {family} | {', '.join(f'[{op.op_name}](#{op.op_name})' for op in ops)} |")
-        sections += [f"## The {family} family", inspect.getdoc(sys.modules[module]).splitlines()[0], *map(entry, ops)]
-    return "\n\n".join(["## Index", "\n".join(index), *sections])
+def families() -> dict[str, list[type[Op]]]:
+    found: dict[str, list[type[Op]]] = {}
+    for op in sorted(registry.all_ops(), key=lambda op: (op.schema["family"], op.op_name.lower())):
+        found.setdefault(op.schema["family"], []).append(op)
+    return found
+
+
+def op_index() -> str:
+    rows = ["| family | ops |", "| --- | --- |"]
+    for family, ops in families().items():
+        links = ", ".join(f"[{op.op_name}](ops/{family}.md#{op.op_name.lower()})" for op in ops)
+        rows.append(f"| [{family}](ops/{family}.md) | {links} |")
+    return "## Index\n\n" + "\n".join(rows)
+
+
+def family_page(family: str, ops: list[type[Op]]) -> str:
+    summary = inspect.getdoc(sys.modules[f"opwire_ops.catalog.{family}"]).splitlines()[0]
+    lead = f"{summary} The [rules for every op](../ops.md#rules-for-every-op) apply."
+    return "\n\n".join([f"# The {family} family", START, lead, *map(entry, ops), END]) + "\n"
 
 
 def supported_nodes() -> str:
@@ -74,10 +85,10 @@ def settings_table() -> str:
 
 def pages() -> dict[Path, str]:
     written = {}
-    for name, part in {"ops.md": op_reference, "importing.md": supported_nodes, "operating.md": settings_table}.items():
+    for name, part in {"ops.md": op_index, "importing.md": supported_nodes, "operating.md": settings_table}.items():
         before, _, rest = (DOCS / name).read_text().partition(START)
         written[DOCS / name] = f"{before}{START}\n\n{part()}\n\n{END}{rest.partition(END)[2]}"
-    return written
+    return written | {DOCS / "ops" / f"{name}.md": family_page(name, ops) for name, ops in families().items()}
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
+from functools import partial
+
 import numpy as np
 import torch
 
 import opwire as ow
 from opwire import grad, run
+from tests.support.references import each_reference
 
 random = np.random.default_rng(5)
 
@@ -34,3 +37,27 @@ def test_core_ops_agree_with_pytorch_to_second_order(backend):
         rtol = 1e-8 if ours is ow.Digamma else 1e-13  # PyTorch's trigamma is good to about 1e-9
         np.testing.assert_allclose(run(first, backend=backend), expected_first.detach(), rtol=rtol)
         np.testing.assert_allclose(run(second, backend=backend), expected_second, rtol=rtol)
+
+
+@each_reference(lambda reference: reference.torch and reference.op.schema["differentiable"])
+def test_gradients_agree_with_pytorch_wherever_its_are_finite(reference):
+    seeded, compared = np.random.default_rng(0), 0
+    for call in (*reference.calls(), *reference.edges):
+        instance, tensors = call.of(reference.op), {}
+        arrays = reference.variables(instance)
+
+        def as_tensor(array, tensors=tensors):
+            return tensors.setdefault(id(array), torch.tensor(array, requires_grad=array.dtype.kind == "f"))
+
+        theirs = call.of(partial(reference.torch, torch), as_tensor)
+        for ours, y in zip(instance, [theirs] if torch.is_tensor(theirs) else theirs, strict=True):
+            if not y.requires_grad:
+                continue
+            seed = seeded.normal(size=tuple(y.shape))
+            wrt = [tensors[id(x)] for x in arrays]
+            expected = torch.autograd.grad(y, wrt, torch.tensor(seed), retain_graph=True, materialize_grads=True)
+            for got, wanted in zip(run(grad(ours, arrays, seed)), expected, strict=True):
+                finite = wanted.isfinite().numpy()
+                np.testing.assert_allclose(got[finite], wanted.numpy()[finite], rtol=1e-9, atol=1e-12)
+                compared += finite.sum()
+    assert compared

@@ -8,16 +8,18 @@ from typing import Any, overload
 
 from opwire_ops import catalog as ops
 from opwire_ops.autodiff.assumptions import checked, infer_assuming_least
-from opwire_ops.catalog.calculus import SpecOf, differentiating, identity, wide
+from opwire_ops.autodiff.views import with_graph_tensors
+from opwire_ops.catalog.calculus import SpecOf, identity, using_specs, wide
+from opwire_ops.catalog.formula import Formula
 from opwire_ops.core import dtypes
 from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, OpwireError, show, within
 from opwire_ops.core.spec import Spec, agree
 from opwire_ops.core.untyped import Untyped
 from opwire_ops.graph.fields import Data, DataList
-from opwire_ops.graph.graph import Graph, output_keys
+from opwire_ops.graph.graph import Graph, output_keys, substituted_outputs
 from opwire_ops.graph.inference import Inference
-from opwire_ops.graph.op import STEM, Op
-from opwire_ops.graph.tensors import Key, Placeholder, Stored, Tensor, TensorLike, key_of, read_data
+from opwire_ops.graph.op import STEM, Op, Operand
+from opwire_ops.graph.tensors import Key, Placeholder, Stored, Tensor, TensorLike, actual, key_of, read_data
 
 _NOT_IN_GRAPH_WARNING = (
     "is not in y's graph, so its gradient is zeros. Pass the very object that y was built from: "
@@ -83,18 +85,28 @@ def gradients(y: TensorLike, wrt: Sequence[TensorLike], seed: TensorLike | None)
         pending: defaultdict[Key, list[Tensor]] = defaultdict(list)
         pending[key_of(y)].append(_seed_of(inference, y, seed))
 
+    return list(map(_as_op, _backward(inference, pending, wrt)))
+
+
+def _backward(
+    inference: Inference, pending: defaultdict[Key, list[Tensor]], wrt: Sequence[TensorLike], stem: str | None = None
+) -> list[Tensor]:
+    """The gradients of `wrt`, given those in `pending`. Errors call the new ops `stem`, or else after their node."""
     active, spec_of = _dependents(inference, wrt), _specs_as_taken(inference)
-    with differentiating(spec_of):
+    with using_specs(spec_of):
         for node in reversed(inference.graph.nodes):
             keys = output_keys(node)
             if any(key in pending and key in active for key in keys):
                 seeds = [_summed_gradient(pending, output, spec_of) for output in node]
+                before = STEM.set(stem or f"{node._name or node.op_name}.grad")
                 try:
-                    for key, gradient in _pull_back(node, seeds, active):
+                    for key, gradient in _pull_back(node, inference.operands[node], seeds, active):
                         pending[key].append(gradient)
                 except OpwireError as error:
-                    raise error._at(inference.graph.label(node)) from None
-    return [_as_op(_summed_gradient(pending, x, spec_of)) for x in wrt]
+                    raise inference.graph.blame(error, node) from None
+                finally:
+                    STEM.reset(before)
+    return [_summed_gradient(pending, x, spec_of) for x in wrt]
 
 
 def _check(inference: Inference, y: TensorLike, wrt: Sequence[TensorLike]) -> None:
@@ -147,18 +159,16 @@ def _specs_as_taken(inference: Inference) -> SpecOf:
     return lambda tensor: taken.get(key_of(tensor)) or inference.spec_of(tensor)
 
 
-def _pull_back(node: Op, seeds: list[Tensor], active: set[Key]) -> list[tuple[Key, Tensor]]:
+def _pull_back(node: Op, specs: list[Spec], seeds: list[Tensor], active: set[Key]) -> list[tuple[Key, Tensor]]:
     """The gradient of each active input of `node`, given the gradients of its outputs."""
     wanted = [x for x in node._operands if x.key in active and x.role.carries_gradient]
     if not wanted:
         return []
-    if not node.schema["differentiable"]:
+    if not node._has_gradient():
         raise InvalidArgument("it has no gradient")
-    stem = STEM.set(f"{node._name or node.op_name}.grad")
-    try:
-        by_field = node._vjp(*seeds)
-    finally:
-        STEM.reset(stem)
+    if isinstance(node, Formula) and type(node)._vjp is Op._vjp:
+        return _through_formula(node, specs, seeds, wanted)
+    by_field = with_graph_tensors(node, specs)._vjp(*seeds)
     by_label: dict[str, Tensor] = {}
     for name, gradient in by_field.items():
         if isinstance(gradient, Tensor):
@@ -170,7 +180,26 @@ def _pull_back(node: Op, seeds: list[Tensor], active: set[Key]) -> list[tuple[Ke
             raise InvalidArgument(
                 f"it has a gradient with respect to {' and '.join(by_field)} only, not {operand.label}"
             )
-    return [(operand.key, by_label[operand.label]) for operand in wanted]
+    return [(operand.key, actual(by_label[operand.label])) for operand in wanted]
+
+
+def _through_formula(
+    node: Formula, specs: list[Spec], seeds: list[Tensor], wanted: list[Operand]
+) -> list[tuple[Key, Tensor]]:
+    """Differentiate the formula's body, and put the node's inputs and seeds in place of its placeholders."""
+    body = node._new_body(specs)  # whose ops are named for the gradient
+    view = with_graph_tensors(node, specs)
+    tensors = {key_of(x): actual(operand.tensor) for x, operand in zip(body.inputs, view._operands, strict=True)}
+    pending: defaultdict[Key, list[Tensor]] = defaultdict(list)
+    given = dict(body.specs)
+    for position, (output, spec, seed) in enumerate(zip(body.outputs, body.results, seeds, strict=True)):
+        stand_in = Placeholder(f"seeds[{position}]", spec.dtype, spec.shape)
+        pending[key_of(output)].append(stand_in)
+        tensors[key_of(stand_in)], given[key_of(stand_in)] = seed, spec
+    inputs = {x.name: x for x in body.inputs}
+    found = _backward(Inference(body, given=given), pending, [inputs[x.label] for x in wanted], STEM.get())
+    gradients: list[Any] = substituted_outputs(Graph(found), tensors)
+    return [(operand.key, gradient) for operand, gradient in zip(wanted, gradients, strict=True)]
 
 
 def _summed_gradient(pending: dict[Key, list[Tensor]], tensor: TensorLike, spec_of: SpecOf) -> Tensor:

@@ -1,14 +1,14 @@
 """Elementwise ops on tensors that broadcast together."""
 
-from typing import ClassVar
-
 import numpy as np
 
+from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import attains, unbroadcast
+from opwire_ops.catalog.elementwise import Binary, ExactBinary
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.spec import Spec, broadcast
-from opwire_ops.graph.fields import Condition, Data, Number
+from opwire_ops.graph.fields import Condition, Data
 from opwire_ops.graph.op import Example, Gradients, Op
 from opwire_ops.graph.tensors import Tensor
 
@@ -21,58 +21,41 @@ def _example(result: list[list[float]]) -> list[Example]:
     return [Example(x=[[6, 3], [8, 5]], y=[2, 4], result=result)]
 
 
-class _Binary(Op):
-    """The base of the ops that apply a NumPy ufunc to `x` and `y`."""
-
-    x: Number
-    y: Number
-
-    _ufunc: ClassVar[np.ufunc]
-
-    def _dtype(self, dtype: str) -> str:
-        return dtype
-
-    def _infer(self, x: Spec, y: Spec) -> list[Spec]:
-        return [Spec(self._dtype(x.dtype), broadcast(x=x.shape, y=y.shape))]
-
-    def _compute(self, x: Array, y: Array) -> list[Array]:
-        return [self._ufunc(x, y)]
-
-
-class Add(_Binary, name="add", onnx=["Add"], tensorflow=["Add", "AddV2"]):
+class Add(ExactBinary, name="add", onnx=["Add"], tensorflow=["Add", "AddV2"]):
     """`x + y`."""
 
-    _ufunc = np.add
+    _function = np.add
     examples = _example([[8, 7], [10, 9]])
 
     def _vjp(self, seed: Tensor) -> Gradients:
         return _unbroadcast_each(self, x=seed, y=seed)
 
 
-class Subtract(_Binary, name="subtract", onnx=["Sub"], tensorflow=["Sub"]):
+class Subtract(ExactBinary, name="subtract", synonyms=["Sub", "sub"], onnx=["Sub"], tensorflow=["Sub"]):
     """`x - y`."""
 
-    _ufunc = np.subtract
+    _function = np.subtract
     examples = _example([[4, -1], [6, 1]])
 
     def _vjp(self, seed: Tensor) -> Gradients:
         return _unbroadcast_each(self, x=seed, y=-seed)
 
 
-class Multiply(_Binary, name="multiply", onnx=["Mul"], tensorflow=["Mul"]):
+class Multiply(ExactBinary, name="multiply", synonyms=["Mul"], onnx=["Mul"], tensorflow=["Mul"]):
     """`x * y`."""
 
-    _ufunc = np.multiply
+    _function = np.multiply
     examples = _example([[12, 12], [16, 20]])
 
     def _vjp(self, seed: Tensor) -> Gradients:
         return _unbroadcast_each(self, x=seed * self.y, y=seed * self.x)
 
 
-class Divide(_Binary, name="divide", onnx=["Div"], tensorflow=["RealDiv"]):
+class Divide(ExactBinary, name="divide", synonyms=["Div"], onnx=["Div"], tensorflow=["RealDiv"]):
     """`x / y`, which is float64 for integers."""
 
-    _ufunc = np.divide
+    _function = np.divide
+    _unlike_nd4j = "ND4J keeps an integer dtype, and drops the fraction."
     examples = _example([[3.0, 0.75], [4.0, 1.25]])
 
     def _dtype(self, dtype: str) -> str:
@@ -82,14 +65,15 @@ class Divide(_Binary, name="divide", onnx=["Div"], tensorflow=["RealDiv"]):
         return _unbroadcast_each(self, x=seed / self.y, y=-seed * (self / self.y))
 
 
-class Floordiv(_Binary, name="floordiv", tensorflow=["FloorDiv"]):
+class Floordiv(ExactBinary, name="floordiv", tensorflow=["FloorDiv"]):
     """`x // y`, in their dtype, so that it is exact for all integers. An integer divided by 0 is 0."""
 
-    _ufunc = np.floor_divide
+    _function = np.floor_divide
+    _unlike_nd4j = "ND4J floors the rounded quotient, so its `floordiv(1, 0.1)` is 10 and not 9."
     examples = [Example(x=[[6, 3], [-7, 5]], y=[2, 4], result=[[3, 0], [-4, 1]])]
 
 
-class _Extreme(_Binary):
+class _Extreme(ExactBinary):
     """The base of `Maximum` and `Minimum`. In a tie, `x` and `y` each get half of the gradient."""
 
     def _vjp(self, seed: Tensor) -> Gradients:
@@ -104,28 +88,30 @@ class _Extreme(_Binary):
 class Maximum(_Extreme, name="maximum", onnx=["Max"], tensorflow=["Maximum"]):
     """The greater of `x` and `y`, or NaN if either is."""
 
-    _ufunc = np.maximum
+    _function = np.maximum
     examples = _example([[6, 4], [8, 5]])
 
 
 class Minimum(_Extreme, name="minimum", onnx=["Min"], tensorflow=["Minimum"]):
     """The lesser of `x` and `y`, or NaN if either is."""
 
-    _ufunc = np.minimum
+    _function = np.minimum
     examples = _example([[2, 3], [2, 4]])
 
 
-class Equals(_Binary, name="equals", onnx=["Equal"], tensorflow=["Equal"]):
-    """`x == y`, as bools."""
+class TfAtan2(Binary, name="tf_atan2", tensorflow=["Atan2"]):
+    """`atan2(x, y)`: the angle from -pi to pi whose tangent is `x / y`. Its gradient at the origin is 0."""
 
-    x: Data
-    y: Data
+    _function = np.arctan2
+    examples = [Example(x=[1, 2], y=[1, -2], result=[0.7853981633974483, 2.356194490192345])]
 
-    _ufunc = np.equal
-    examples = [Example(x=[1, 0], y=1, result=[True, False])]
-
-    def _dtype(self, dtype: str) -> str:
-        return "bool"
+    def _derivative(self, x: Tensor, y: Tensor, result: Tensor) -> tuple[Tensor, Tensor]:
+        largest = ops.StopGradient(Maximum(Maximum(x, -x), Maximum(y, -y)))
+        at_origin = ops.Equals(largest, 0)
+        scale = Select(at_origin, 1, largest)
+        x, y = x / scale, y / scale  # so that their squares neither overflow nor vanish
+        square = Select(at_origin, 1, x * x + y * y)
+        return y / square / scale, -x / square / scale
 
 
 class Select(Op, name="select", onnx=["Where"], tensorflow=["SelectV2"]):
@@ -135,6 +121,7 @@ class Select(Op, name="select", onnx=["Where"], tensorflow=["SelectV2"]):
     x: Data
     y: Data
 
+    _unlike_nd4j = "A vector `condition` broadcasts along the last axis; ND4J picks rows with it."
     examples = [Example(condition=[[True], [False]], x=[1, 2], y=0, result=[[1, 2], [0, 0]])]
 
     def _infer(self, condition: Spec, x: Spec, y: Spec) -> list[Spec]:

@@ -1,4 +1,4 @@
-"""Pieces that the ops' `_vjp` methods share."""
+"""Pieces that the ops' `_vjp` and `_formula` methods share."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from typing import TypeAlias
 from opwire_ops import catalog as ops
 from opwire_ops.core.spec import Spec
 from opwire_ops.graph.op import Op
-from opwire_ops.graph.tensors import Tensor, TensorLike
+from opwire_ops.graph.tensors import Tensor, TensorLike, actual
 
 SpecOf: TypeAlias = Callable[[TensorLike], Spec]
 
@@ -16,7 +16,7 @@ _SPECS: ContextVar[SpecOf] = ContextVar("specs")
 
 
 @contextmanager
-def differentiating(specs: SpecOf) -> Iterator[None]:
+def using_specs(specs: SpecOf) -> Iterator[None]:
     """A block in which `spec_of` answers from `specs`."""
     token = _SPECS.set(specs)
     try:
@@ -26,8 +26,8 @@ def differentiating(specs: SpecOf) -> Iterator[None]:
 
 
 def spec_of(tensor: TensorLike) -> Spec:
-    """The spec of the op that is being differentiated, or of one of its inputs. Only a `_vjp` may call this."""
-    return _SPECS.get()(tensor)
+    """The spec of an op, of its inputs, or of any op on those. Only a `_vjp` or a `_formula` may call this."""
+    return _SPECS.get()(actual(tensor))
 
 
 def rank_of(tensor: TensorLike) -> int:

@@ -1,7 +1,5 @@
 """Gathers: ops that pick rows of a table."""
 
-from typing import Any
-
 import numpy as np
 
 from opwire_ops import catalog as ops
@@ -11,6 +9,7 @@ from opwire_ops.core.errors import InvalidArgument, ShapeMismatch
 from opwire_ops.core.memory import Lease
 from opwire_ops.core.spec import Shape, Spec, agree, axis_of, require_rank, scalar_in, text, unknown_rank
 from opwire_ops.graph.fields import BArg, Data, IArg, Index, Scalar
+from opwire_ops.graph.forms import Form
 from opwire_ops.graph.op import Example, Gradients, Op
 from opwire_ops.graph.tensors import Tensor, TensorLike
 from opwire_ops.reference.addresses import Addresses, Picked
@@ -143,16 +142,15 @@ class Gather(RowGather, name="gather", onnx=["Gather"], tensorflow=["Gather", "G
     axis: Scalar = 0
     check_indices: BArg = True
 
+    _forms = [
+        Form(),
+        Form(inputs=["data"], i_args=["axis", "indices"]),
+        Form(inputs=["data"], i_args=["axis", "*indices"], convert=lambda given: given if given["indices"] else None),
+    ]
     examples = [
         Example(data=[[1, 2], [3, 4]], indices=[1, -1, 0], result=[[3, 4], [3, 4], [1, 2]]),
         Example(data=[[1, 2, 3], [4, 5, 6]], indices=[[2, 2]], axis=1, result=[[[3, 3]], [[6, 6]]]),
     ]
-
-    @classmethod
-    def _respell(cls, inputs: list[TensorLike], i_args: list[Any]) -> tuple[list[TensorLike], list[Any]]:
-        if len(inputs) == 1 and len(i_args) > 1:
-            return [*inputs, i_args[1] if len(i_args) == 2 else i_args[1:]], i_args[:1]
-        return inputs, i_args
 
     def _infer(self, data: Spec, indices: Spec, axis: Spec) -> list[Spec]:
         return [Spec(data.dtype, shape_along(data, indices.shape, scalar_in("axis", axis)))]
@@ -164,10 +162,17 @@ class Gather(RowGather, name="gather", onnx=["Gather"], tensorflow=["Gather", "G
 
 
 class EmbeddingLookup(RowGather, name="embedding_lookup"):
-    """The rows of `data` at `indices`. `partition_mode` is accepted and not used."""
+    """The rows of `data` at `indices`. `partition_mode` is accepted and not used.
+
+    In a descriptor with several tables before the indices, each index picks a whole table.
+    """
 
     partition_mode: IArg = 0
 
+    _forms = [
+        Form(),
+        Form(inputs=["*data", "indices"], convert=lambda given: given | {"data": ops.Stack(inputs=given["data"])}),
+    ]
     examples = [Example(data=[[1, 2], [3, 4], [5, 6]], indices=[2, 0, -1], result=[[5, 6], [1, 2], [5, 6]])]
 
     def _infer(self, data: Spec, indices: Spec) -> list[Spec]:

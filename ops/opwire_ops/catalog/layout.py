@@ -1,10 +1,13 @@
 """Ops that rearrange, repeat or join values without changing them."""
 
+from typing import Any
+
 import numpy as np
 
 from opwire_ops import catalog as ops
+from opwire_ops.catalog.calculus import rank_of
 from opwire_ops.core.dtypes import Array
-from opwire_ops.core.errors import InvalidArgument, ShapeMismatch
+from opwire_ops.core.errors import InvalidArgument, ShapeMismatch, within
 from opwire_ops.core.spec import (
     Shape,
     Spec,
@@ -13,13 +16,14 @@ from opwire_ops.core.spec import (
     axis_of,
     dims_in,
     require_broadcast,
-    require_rank,
     shape_in,
     size_of,
     text,
     unknown_rank,
 )
 from opwire_ops.graph.fields import Axes, Data, DataList, Dims, IArg
+from opwire_ops.graph.forms import Form
+from opwire_ops.graph.inference import static_spec
 from opwire_ops.graph.op import Example, Gradients, Op, Variadic
 from opwire_ops.graph.tensors import Tensor, TensorLike
 
@@ -38,6 +42,13 @@ class Reshape(_Reshaping, name="reshape", onnx=["Reshape"], tensorflow=["Reshape
 
     shape: Dims
 
+    # ND4J's iArgs may begin with the letter c or f, negated, for the result's order in memory. It changes no value.
+    _forms = [
+        Form(),
+        *(Form(i_args=[order]) for order in (-99, -102, 99, 102)),
+        *(Form(inputs=["x"], i_args=[order, "*shape"]) for order in (-99, -102)),
+        Form(inputs=["x"], i_args=["*shape"]),
+    ]
     examples = [Example(x=[1, 2, 3, 4], shape=[2, -1], result=[[1, 2], [3, 4]])]
 
     def _infer(self, x: Spec, shape: Spec) -> list[Spec]:
@@ -63,6 +74,7 @@ class Squeeze(_Reshaping, name="squeeze", onnx=["Squeeze"], tensorflow=["Squeeze
 
     axes: Axes = ()
 
+    _forms = [Form(inputs=["x", "axes"])]
     examples = [Example(x=[[[1], [2]]], axes=[0], result=[[1], [2]]), Example(x=[[[1], [2]]], result=[1, 2])]
 
     def _infer(self, x: Spec) -> list[Spec]:
@@ -84,6 +96,8 @@ class ExpandDims(_Reshaping, name="expand_dims", onnx=["Unsqueeze"], tensorflow=
 
     axes: Axes
 
+    _forms = [Form(inputs=["x", "axes"])]
+    _unlike_nd4j = "ND4J reads only the first of `axes`."
     examples = [Example(x=[1, 2], axes=[0, -1], result=[[[1], [2]]])]
 
     def _infer(self, x: Spec) -> list[Spec]:
@@ -101,6 +115,7 @@ class Permute(Op, name="permute", onnx=["Transpose"], tensorflow=["Transpose"]):
     x: Data
     axes: Axes = ()
 
+    _forms = [Form(inputs=["x", "axes"])]
     examples = [
         Example(x=[[1, 2, 3]], result=[[1], [2], [3]]),
         Example(x=[[[1, 2], [3, 4]]], axes=[2, 0, 1], result=[[[1, 3]], [[2, 4]]]),
@@ -142,16 +157,24 @@ class BroadcastTo(Op, name="broadcast_to", onnx=["Expand"], tensorflow=["Broadca
         return {"x": ops.SumTo(seed, ops.ShapeOf(self.x))}
 
 
-class Concat(Variadic, name="concat", onnx=["Concat"], tensorflow=["ConcatV2"], init=False):
-    """`inputs` joined along `axis`."""
+class Concat(
+    Variadic,
+    name="concat",
+    synonyms=["ParallelConcat", "concat_v2", "concatv2"],
+    onnx=["Concat"],
+    tensorflow=["ConcatV2"],
+    init=False,
+):
+    """`inputs` joined along `axis`. A scalar counts as a vector of one value."""
 
     inputs: DataList
     axis: IArg = 0
 
+    _forms = [Form(), Form(b_args=[False]), Form(inputs=["*inputs", "axis"], b_args=[True])]
     examples = [Example(inputs=[[[1], [2]], [[3, 4], [5, 6]]], axis=-1, result=[[1, 3, 4], [2, 5, 6]])]
 
     def _infer(self, *inputs: Spec) -> list[Spec]:
-        require_rank("inputs[0]", inputs[0], 1)
+        inputs = tuple(spec if spec.shape else Spec(spec.dtype, [1]) for spec in inputs)
         axis = axis_of(self.axis, len(inputs[0].shape))
         shape: Shape = inputs[0].shape
         for position, spec in enumerate(inputs):
@@ -162,14 +185,76 @@ class Concat(Variadic, name="concat", onnx=["Concat"], tensorflow=["ConcatV2"], 
         return [Spec(inputs[0].dtype, (*shape[:axis], total, *shape[axis + 1 :]))]
 
     def _compute(self, *inputs: Array) -> list[Array]:
-        return [np.concatenate(inputs, self.axis)]
+        return [np.concatenate([np.atleast_1d(x) for x in inputs], self.axis)]
 
     def _vjp(self, seed: Tensor) -> Gradients:
         parts = []
         start: TensorLike = 0
         for x in self.inputs:
             shape = ops.ShapeOf(x)
-            end = ops.Gather(shape, self.axis) + start
+            end = ops.Add(ops.Gather(shape, self.axis) if rank_of(x) else 1, start)
             parts.append(Reshape(ops.Gather(seed, ops.Range(start, end), self.axis), shape))
             start = end
         return {"inputs": parts}
+
+
+class Stack(Variadic, name="stack", synonyms=["pack", "Pack"], tensorflow=["Pack"], init=False):
+    """`inputs`, which have one shape, joined along a new `axis` of the result."""
+
+    inputs: DataList
+    axis: IArg = 0
+
+    examples = [Example(inputs=[[1, 2], [3, 4]], axis=1, result=[[1, 3], [2, 4]])]
+
+    def _infer(self, *inputs: Spec) -> list[Spec]:
+        shape = inputs[0].shape
+        for position, spec in enumerate(inputs):
+            shape = agree(f"inputs[{position}]", spec.shape, shape, "like the inputs before it")
+        axis = axis_of(self.axis, len(shape) + 1)
+        return [Spec(inputs[0].dtype, (*shape[:axis], len(inputs), *shape[axis:]))]
+
+    def _compute(self, *inputs: Array) -> list[Array]:
+        return [np.stack(inputs, self.axis)]
+
+    def _vjp(self, seed: Tensor) -> Gradients:
+        return {"inputs": list(Unstack(seed, self.axis, len(self.inputs)))}
+
+
+class Unstack(Op, name="unstack", synonyms=["unpack"], tensorflow=["Unpack"]):
+    """The slices of `x` along `axis`, each as an output.
+
+    `num` is the size of that axis. It must be given if the size is open, or if `x` is a stored tensor on a server.
+    """
+
+    x: Data
+    axis: IArg = 0
+    num: IArg | None = None
+
+    _num_outputs = -1
+    _unlike_nd4j = "ND4J has no `num`."
+    examples = [Example(x=[[1, 2], [3, 4]], axis=1, results=[[1, 3], [2, 4]])]
+
+    def _implied(self) -> dict[str, Any]:
+        if self.num is not None:
+            return {}
+        with within("without num"):
+            shape = static_spec(self.x).shape
+        if (size := shape[axis_of(self.axis, len(shape))]) is None:
+            raise InvalidArgument(f"axis {self.axis} of x is open, so num must say how many outputs there are")
+        return {"num": size}
+
+    @property
+    def _output_count(self) -> int:
+        return self.num or 0
+
+    def _infer(self, x: Spec) -> list[Spec]:
+        axis = axis_of(self.axis, len(x.shape))
+        if x.shape[axis] not in (self.num, None):
+            raise ShapeMismatch(f"axis {self.axis} of x has size {x.shape[axis]}, expected num = {self.num}")
+        return [Spec(x.dtype, x.shape[:axis] + x.shape[axis + 1 :])] * self._output_count
+
+    def _compute(self, x: Array) -> list[Array]:
+        return [part.copy() for part in np.unstack(x, axis=self.axis)]  # a view would keep all of x in memory
+
+    def _vjp(self, *seeds: Tensor) -> Gradients:
+        return {"x": Stack(inputs=seeds, axis=self.axis)}

@@ -1,5 +1,7 @@
 """The matrix product."""
 
+import math
+
 import numpy as np
 
 from opwire_ops import catalog as ops
@@ -14,6 +16,7 @@ from opwire_ops.graph.tensors import Tensor
 from opwire_ops.kernels import threads
 
 _BLOCK_PRODUCTS = 1 << 23  # the fewest multiplications that are worth a block of their own
+_BLAS_PRODUCTS_PER_NANOSECOND = 16  # roughly, on one core; NumPy's loop for integers does about one
 _BLAS_BLOCK = 256  # the fewest rows or columns in a block, since BLAS packs the whole other matrix for each block
 
 
@@ -42,7 +45,13 @@ def _transposed(shape: Shape, flag: int) -> Shape:
     return (*shape[:-2], shape[-1], shape[-2]) if flag and len(shape) > 1 else shape
 
 
-class Matmul(Op, name="matmul", onnx=["MatMul"], tensorflow=["MatMul", "BatchMatMulV2"]):
+class Matmul(
+    Op,
+    name="matmul",
+    synonyms=["mMul", "mmul", "gemm", "gemv", "dot"],
+    onnx=["MatMul"],
+    tensorflow=["MatMul", "BatchMatMulV2"],
+):
     """`alpha * (x @ y)`, with NumPy's rules for vectors and batches. `beta` must be 0.
 
     The flags transpose the last two axes of `x`, of `y` and of the result; they leave a vector, and a product
@@ -57,6 +66,7 @@ class Matmul(Op, name="matmul", onnx=["MatMul"], tensorflow=["MatMul", "BatchMat
     alpha: TArg = 1.0
     beta: TArg = 0.0
 
+    _checks_deadline = True
     examples = [
         Example(x=[[1, 2], [3, 0]], y=[5, 6], result=[17, 15]),
         Example(x=[[1, 2]], y=[[3, 4], [0, 1], [1, 1]], transpose_y=1, alpha=2, result=[[22, 4, 6]]),
@@ -98,6 +108,11 @@ class Matmul(Op, name="matmul", onnx=["MatMul"], tensorflow=["MatMul", "BatchMat
         if dtypes.name_of(x.dtype) in ("float16", "bfloat16"):
             return 4 * (x.size + y.size + size) + 2 * size * self.transpose_z
         return x.itemsize * size * self.transpose_z
+
+    def _work(self, x: Spec, y: Spec) -> int:
+        inner = _transposed(x.shape, self.transpose_x)[-1]
+        products = math.prod(1 if size is None else size for size in (*self._infer(x, y)[0].shape, inner))
+        return products // _BLAS_PRODUCTS_PER_NANOSECOND if x.dtype in dtypes.FLOATS else products
 
     def _vjp(self, seed: Tensor) -> Gradients:
         dtype = spec_of(self).dtype

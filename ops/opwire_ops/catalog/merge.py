@@ -15,6 +15,7 @@ from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument, OpwireError, show
 from opwire_ops.core.spec import Shape, Spec, agree
 from opwire_ops.graph.fields import Argument, Number, NumberList, NumberSpecList, integer
+from opwire_ops.graph.forms import Form
 from opwire_ops.graph.op import Example, Gradients, Variadic
 from opwire_ops.graph.tensors import Tensor
 from opwire_ops.reference.addresses import Addresses
@@ -79,10 +80,11 @@ class MergeAvg(_Merge, name="mergeavg", onnx=["Mean"], init=False):
         return {"inputs": [share(seed, len(self.inputs), self)] * len(self.inputs)}
 
 
-class MergeMax(_Merge, name="mergemax", init=False):
+class MergeMax(_Merge, name="mergemax", synonyms=["MergeMax"], init=False):
     """The greatest of one or more `inputs` of one shape."""
 
     _reduction = MAX
+    _unlike_nd4j = "NaN propagates; ND4J passes over it."
     examples = [Example(inputs=_INPUTS, result=[4, 6])]
 
     def _vjp(self, seed: Tensor) -> Gradients:
@@ -99,7 +101,7 @@ def _dtype_code(value: Any) -> int:
     raise InvalidArgument(f"expected 9 (int32) or 10 (int64), got {show(value)}")
 
 
-class MergeMaxIndex(Variadic, name="mergemaxindex", init=False):
+class MergeMaxIndex(Variadic, name="mergemaxindex", synonyms=["MergeMaxIndex"], init=False):
     """Which of `inputs` is greatest at each element: the first of a tie, or the first NaN.
 
     `dtype` is ND4J's code for the result's dtype: 9 for int32 or 10 for int64.
@@ -108,6 +110,7 @@ class MergeMaxIndex(Variadic, name="mergemaxindex", init=False):
     inputs: NumberList
     dtype: Annotated[int, Argument("i_args", _dtype_code)] = 9
 
+    _forms = [Form(d_args=["dtype"])]
     examples = [Example(inputs=_INPUTS, result=[1, 0])]
 
     def _infer(self, *inputs: Spec) -> list[Spec]:

@@ -27,6 +27,7 @@ class TopK(Op, name="top_k", onnx=["TopK"], tensorflow=["TopKV2"]):
     sorted: BArg = True
 
     _num_outputs = 2
+    _unlike_nd4j = "Without `sorted`, ND4J gives the values in the order of their indices."
     examples = [Example(x=[[1, 7, 4], [9, 0, 2]], k=2, results=[[[7, 4], [9, 2]], [[1, 2], [0, 2]]])]
 
     def _infer(self, x: Spec, k: Spec) -> list[Spec]:
@@ -66,6 +67,7 @@ class Unique(Op, name="unique", tensorflow=["Unique"]):
     x: Data
 
     _num_outputs = 2
+    _unlike_nd4j = "The positions have the shape of `x`; ND4J flattens them."
     examples = [Example(x=[5, 0, 5, 3], results=[[5, 0, 3], [0, 1, 0, 2]])]
 
     def _infer(self, x: Spec) -> list[Spec]:

@@ -1,6 +1,7 @@
 """The base of elementwise ops that are computed in float64 and rounded once."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,9 +17,7 @@ _BLOCK = 16384  # elements; the float64 copies and temporaries stay in cache, an
 class RealFunction(Op):
     """A function of broadcast inputs. The result has the last input's dtype, or float64 for integers."""
 
-    def _function(self, *blocks: Any) -> Array:
-        """The function's values for one block of each input. The blocks are flat float64 arrays of one length."""
-        raise NotImplementedError
+    _function: ClassVar[Callable[..., Any]]  # a ufunc or a method, which gets a flat float64 block of each input
 
     def _infer(self, *specs: Spec) -> list[Spec]:
         shapes = {operand.label: spec.shape for operand, spec in zip(self._operands, specs, strict=True)}

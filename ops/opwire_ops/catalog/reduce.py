@@ -7,10 +7,12 @@ import numpy as np
 
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import attains, ones_where, product, rank_of, share
+from opwire_ops.catalog.formula import RealFormula
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.spec import Spec, axes_of, require_broadcast, shape_in
 from opwire_ops.graph.fields import Axes, BArg, Dims, Number
+from opwire_ops.graph.forms import Form
 from opwire_ops.graph.op import Example, Gradients, Op
 from opwire_ops.graph.tensors import Tensor
 
@@ -26,6 +28,8 @@ class _Reduce(Op):
     x: Number
     axes: Axes = ()
     keep_dims: BArg = False
+
+    _forms = [Form(inputs=["x", "axes"], t_args=["keep_dims"])]
 
     def _reduced_axes(self, rank: int) -> tuple[int, ...]:
         return axes_of(self.axes, rank) or tuple(range(rank))
@@ -98,6 +102,24 @@ class ReduceMax(_Reduce, name="reduce_max", onnx=["ReduceMax"], tensorflow=["Max
         wins = attains(self.x, self._aligned(self))
         each = share(seed, ReduceSum(ones_where(wins), self.axes, self.keep_dims), self)
         return {"x": ops.Select(wins, self._aligned(each), 0)}
+
+
+class Moments(RealFormula, name="moments"):
+    """The mean and the population variance of `x` along `axes`, or along all of them if none is given."""
+
+    x: Number
+    axes: Axes = ()
+    keep_dims: BArg = False
+
+    _forms = [Form(inputs=["x", "axes"], t_args=["keep_dims"], b_args=[]), Form(inputs=["x", "axes"])]
+    _num_outputs = 2
+    examples = [Example(x=[[1, 3], [2, 8]], axes=[1], results=[[2.0, 5.0], [1.0, 9.0]])]
+
+    def _formula(self, x: Tensor) -> list[Tensor]:
+        mean = ReduceMean(x, self.axes, keep_dims=True)
+        deviation = x - mean
+        variance = ReduceMean(deviation * deviation, self.axes, self.keep_dims)
+        return [mean if self.keep_dims else ops.Squeeze(mean, self.axes), variance]
 
 
 class SumTo(Op, name="sum_to"):

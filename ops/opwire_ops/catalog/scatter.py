@@ -88,7 +88,7 @@ class TableScatter(Op):
     @property
     def _tuples(self) -> bool:
         """Whether `indices` holds index tuples, or else indices along axis 0."""
-        return self.op_name.startswith("scatter_nd")
+        return "scatter_nd" in self.op_name
 
     def _infer(self, data: Spec, indices: Spec, updates: Spec) -> list[Spec]:
         _check_updates(data, indices.shape, updates.shape, self._tuples)
@@ -233,6 +233,7 @@ class ScatterNdSub(_Subtract, name="scatter_nd_sub", tensorflow=["TensorScatterS
 class ScatterNdMul(_Multiply, name="scatter_nd_mul", onnx=["ScatterND"]):
     """`data` multiplied by `updates` at the index tuples in the last axis of `indices`."""
 
+    _unlike_nd4j = "ND4J has no such op."
     examples = _at_tuples([[5, 64], [0, 1]])
 
 
@@ -240,6 +241,7 @@ class ScatterNdMax(_Extreme, name="scatter_nd_max", onnx=["ScatterND"], tensorfl
     """The greatest of `data` and the `updates` at each index tuple in the last axis of `indices`."""
 
     _reduction = MAX
+    _unlike_nd4j = "ND4J has no such op."
     examples = _at_tuples([[5, 9], [3, 1]], updates=(9, 0, 2))
 
 
@@ -247,6 +249,7 @@ class ScatterNdMin(_Extreme, name="scatter_nd_min", onnx=["ScatterND"], tensorfl
     """The least of `data` and the `updates` at each index tuple in the last axis of `indices`."""
 
     _reduction = MIN
+    _unlike_nd4j = "ND4J has no such op."
     examples = _at_tuples([[5, 2], [0, 1]])
 
 
@@ -261,25 +264,25 @@ class ScatterNdUpdate(
     examples = _at_tuples([[5, 2], [0, 1]])
 
 
-class ScatterAdd(_Add, name="scatter_add", tensorflow=["ScatterAdd"]):
+class ScatterAdd(_Add, name="scatter_add", synonyms=["ScatterAdd"], tensorflow=["ScatterAdd"]):
     """`data` with `updates` added to its rows at `indices`."""
 
     examples = _at_rows([[5, 7], [14, 9]])
 
 
-class ScatterSub(_Subtract, name="scatter_sub", tensorflow=["ScatterSub"]):
+class ScatterSub(_Subtract, name="scatter_sub", synonyms=["ScatterSub"], tensorflow=["ScatterSub"]):
     """`data` with `updates` subtracted from its rows at `indices`."""
 
     examples = _at_rows([[5, 7], [2, 3]])
 
 
-class ScatterMul(_Multiply, name="scatter_mul", tensorflow=["ScatterMul"]):
+class ScatterMul(_Multiply, name="scatter_mul", synonyms=["ScatterMul"], tensorflow=["ScatterMul"]):
     """`data` with its rows at `indices` multiplied by `updates`."""
 
     examples = _at_rows([[5, 7], [64, 0]])
 
 
-class ScatterDiv(TableScatter, name="scatter_div", tensorflow=["ScatterDiv"]):
+class ScatterDiv(TableScatter, name="scatter_div", synonyms=["ScatterDiv"], tensorflow=["ScatterDiv"]):
     """`data` with its rows at `indices` divided by `updates`. Floats only."""
 
     data: Float
@@ -292,21 +295,21 @@ class ScatterDiv(TableScatter, name="scatter_div", tensorflow=["ScatterDiv"]):
         return {"data": self._scatter_alike(seed, self.updates), "updates": -self._gather(seed * self) / self.updates}
 
 
-class ScatterMax(_Extreme, name="scatter_max", tensorflow=["ScatterMax"]):
+class ScatterMax(_Extreme, name="scatter_max", synonyms=["ScatterMax"], tensorflow=["ScatterMax"]):
     """The greatest of each row of `data` and the `updates` whose `indices` name it."""
 
     _reduction = MAX
     examples = _at_rows([[5, 7], [9, 6]], updates=([9, 3], [2, 0]))
 
 
-class ScatterMin(_Extreme, name="scatter_min", tensorflow=["ScatterMin"]):
+class ScatterMin(_Extreme, name="scatter_min", synonyms=["ScatterMin"], tensorflow=["ScatterMin"]):
     """The least of each row of `data` and the `updates` whose `indices` name it."""
 
     _reduction = MIN
     examples = _at_rows([[5, 7], [2, 0]])
 
 
-class ScatterUpdate(_Replace, name="scatter_upd", tensorflow=["ScatterUpdate"]):
+class ScatterUpdate(_Replace, name="scatter_upd", synonyms=["ScatterUpdate"], tensorflow=["ScatterUpdate"]):
     """`data` with its rows at `indices` replaced by `updates`; the last one wins."""
 
     examples = _at_rows([[5, 7], [2, 0]])

@@ -86,7 +86,7 @@ class SegmentReduction(Op):
 
     def _vjp(self, seed: Tensor) -> Gradients:
         data, ids, *num_segments = (operand.tensor for operand in self._operands)
-        return {"data": registry.find(f"{self.op_name}_bp")(data, ids, seed, *num_segments)[0]}
+        return {"data": registry.built_in(f"{self.op_name}_bp")(data, ids, seed, *num_segments)[0]}
 
 
 class _Unsorted(SegmentReduction):

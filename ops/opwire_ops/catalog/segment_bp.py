@@ -26,6 +26,7 @@ class _SegmentBp(Op):
     grad: Number
 
     _num_outputs = 2
+    _unlike_nd4j = "The second output is zeros; ND4J copies `segment_ids` into it, or leaves it unset."
     _reduction: ClassVar[Reduction]
 
     def _infer(self, data: Spec, ids: Spec, grad: Spec, *num_segments: Spec) -> list[Spec]:
@@ -69,7 +70,7 @@ class _Linear(_SegmentBp):
     data: NumberSpec
 
     def _vjp(self, seed: Tensor, _: Tensor) -> Gradients:
-        forward = registry.find(self.op_name.removesuffix("_bp"))
+        forward = registry.built_in(self.op_name.removesuffix("_bp"))
         return {"grad": forward(seed, self.segment_ids, *(x.tensor for x in self._operands[3:]))}
 
 

@@ -78,7 +78,7 @@ class Lgamma(RealFunction, name="lgamma", tensorflow=["Lgamma"]):
         return {"x": seed * Digamma(self.x)}
 
 
-class Polygamma(RealFunction, name="polygamma", tensorflow=["Polygamma"]):
+class Polygamma(RealFunction, name="polygamma", synonyms=["polyGamma", "PolyGamma"], tensorflow=["Polygamma"]):
     """The `n`th derivative of digamma at `x`; NaN unless `n` is a whole number from 0 up.
 
     At a pole it is +inf for odd `n`, and like digamma for even `n`. It has a gradient for `x` only.
@@ -98,7 +98,7 @@ class Polygamma(RealFunction, name="polygamma", tensorflow=["Polygamma"]):
         return _last_input_gradient(self, seed, Polygamma(wide(self.n) + 1, wide(self.x)))
 
 
-class Zeta(RealFunction, name="zeta", tensorflow=["Zeta"]):
+class Zeta(RealFunction, name="zeta", synonyms=["Zeta"], tensorflow=["Zeta"]):
     """The Hurwitz zeta function: the sum of `(q + k) ** -x` over k from 0 up.
 
     It is NaN for `x` under 1, and for negative `q` unless `x` is whole. It has a gradient for `q` only.
@@ -153,7 +153,7 @@ class Igammac(RealFunction, name="igammac", tensorflow=["Igammac"]):
         return _last_input_gradient(self, seed, -_gamma_density(wide(self.a), wide(self.x)))
 
 
-class BetaInc(RealFunction, name="betainc", tensorflow=["Betainc"]):
+class BetaInc(RealFunction, name="betainc", synonyms=["BetaInc", "betaInc"], tensorflow=["Betainc"]):
     """The regularised incomplete beta function I(`x`; `a`, `b`). It has a gradient for `x` only."""
 
     a: Number

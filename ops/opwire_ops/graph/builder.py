@@ -6,9 +6,9 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from opwire_ops.core.errors import InvalidArgument, show, within
-from opwire_ops.core.limits import MAX_INPUTS
 from opwire_ops.graph import registry
-from opwire_ops.graph.fields import ARGUMENT_KINDS, REQUIRED, ArgumentKind, Input, integer
+from opwire_ops.graph.fields import REQUIRED, Input
+from opwire_ops.graph.forms import PLACES, deal, read, wrong_input_count
 from opwire_ops.graph.op import Op
 from opwire_ops.graph.tensors import TensorLike
 
@@ -26,7 +26,7 @@ def build(
     """Build an op from ND4J's description of it, as `DynamicCustomOp.builder` does.
 
     Args:
-        name: The op's name, one of its synonyms, or its hash.
+        name: The op's name, its lower-case form or a synonym, or the hash of one of those.
         inputs: The op's tensors, in order.
         i_args: Its integer arguments.
         t_args: Its floating-point arguments.
@@ -43,12 +43,8 @@ def build(
     """
     op = registry.find(name)
     with within(op.op_name):
-        tensors, integers = op._respell(_listed("inputs", inputs), _listed("i_args", i_args))
-        fields: dict[str, Any] = {}
-        for kind, values in zip(ARGUMENT_KINDS, (integers, t_args, b_args, d_args, s_args), strict=True):
-            if (listed := _listed(kind, values)) or kind == "i_args":  # empty iArgs can mean no axes
-                fields |= _name_arguments(op, kind, listed)
-        fields |= name_inputs(op, tensors)  # last, because an input wins over the iArg that it replaces
+        given = zip(PLACES, (i_args, t_args, b_args, d_args, s_args, inputs), strict=True)
+        fields = read(op._complete_forms(), op._fields, {place: _listed(place, values) for place, values in given})
     return op(**fields)
 
 
@@ -58,31 +54,11 @@ def _listed(name: str, values: object) -> list[Any]:
     return list(values)
 
 
-def _name_arguments(op: type[Op], kind: ArgumentKind, values: list[Any]) -> dict[str, Any]:
-    fields = [field for field in op._fields.values() if field.travels_in(kind)]
-    if fields and fields[-1].role.many and len(values) >= len(fields) - 1:
-        values = [*values[: len(fields) - 1], values[len(fields) - 1 :]]
-    if len(values) > len(fields):
-        takes = f"{len(fields)} ({', '.join(field.name for field in fields)})" if fields else "none"
-        raise InvalidArgument(f"got {len(values)} {kind}, but it takes {takes}")
-    named = {}
-    for field, value in zip(fields, values, strict=False):
-        with within(field.name):
-            named[field.name] = integer(value) if field.inline else value
-    return named
-
-
 def name_inputs(op: type[Op], tensors: list[Any], without: Collection[str] = ()) -> dict[str, Any]:
     """The op's tensors, given in order, by field name. The fields in `without` are given some other way."""
     fields = [field for field in op._fields.values() if isinstance(field.role, Input) and field.name not in without]
-    variadic = any(field.role.many for field in fields)
-    least = sum(field.default is REQUIRED and not field.inline for field in fields)
-    most = MAX_INPUTS + len(fields) - 1 if variadic else len(fields)
-    if not least <= len(tensors) <= most:
-        takes = f"{least} to {most}" if least < most else least
-        names = ", ".join(field.name for field in fields) or "all are named"
-        raise InvalidArgument(f"got {len(tensors)} input(s), but it takes {takes} ({names})")
-    if variadic:
-        split = len(tensors) - len(fields) + 1
-        tensors = [tensors[:split], *tensors[split:]]
-    return {field.name: tensor for field, tensor in zip(fields, tensors, strict=False)}
+    named = deal(["*" * field.role.many + field.name for field in fields], tensors)
+    required = [field.name for field in fields if field.default is REQUIRED and not field.inline]
+    if named is None or len(tensors) < len(required):
+        raise InvalidArgument(wrong_input_count(len(tensors), fields))
+    return named

@@ -2,11 +2,10 @@
 
 import json
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any
 
-from opwire_ops.core import dtypes
 from opwire_ops.core.errors import show
 from opwire_ops.graph.fields import ARGUMENT_KINDS, REQUIRED, ArgumentKind, Field, Input
 from opwire_ops.graph.tensors import Output, Placeholder, Stored, Tensor
@@ -23,7 +22,7 @@ _ARGUMENTS = {
 }
 
 
-def schema_of(op: type["Op"], synonyms: Sequence[str]) -> dict[str, Any]:
+def schema_of(op: type["Op"]) -> dict[str, Any]:
     """What `GET /ops/<name>` says. A field that is an iArg or an input is listed as both."""
     fields = list(op._fields.values())
     inputs = [(field, field.role) for field in fields if isinstance(field.role, Input)]
@@ -32,12 +31,10 @@ def schema_of(op: type["Op"], synonyms: Sequence[str]) -> dict[str, Any]:
         taken = [field for field in fields if field.travels_in(kind)]
         return -1 if any(field.role.many for field in taken) else len(taken)
 
-    def overrides(method: str) -> bool:
-        return any(method in vars(base) for base in op.__mro__ if base.__module__ != "opwire_ops.graph.op")
-
     return {
         "name": op.op_name,
-        "synonyms": list(synonyms),
+        "family": op.__module__.removeprefix("opwire_ops.catalog.").partition(".")[0],
+        "synonyms": list(op._synonyms),
         "hash": str(op.op_hash),
         "num_inputs": -1 if any(role.many for _, role in inputs) else sum(not role.inline for _, role in inputs),
         "num_outputs": op._num_outputs,
@@ -48,15 +45,17 @@ def schema_of(op: type["Op"], synonyms: Sequence[str]) -> dict[str, Any]:
         "arguments": [_entry(field, kind) for kind in ARGUMENT_KINDS for field in fields if field.travels_in(kind)],
         "onnx_names": op.onnx_names,
         "tensorflow_names": op.tensorflow_names,
-        "backends": ["numpy", "numba"] if overrides("_kernel") else ["numpy"],
-        "differentiable": overrides("_vjp"),
+        "backends": ["numpy", "numba"] if op._has_kernel() else ["numpy"],
+        "differentiable": op._has_gradient(),
+        "forms": list(map(str, op._complete_forms())),
+        "unlike_nd4j": op._unlike_nd4j,
     }
 
 
 def _entry(field: Field, kind: str) -> dict[str, Any]:
     entry = {"name": field.name, "kind": kind, "variadic": field.role.many}
     if field.default is not REQUIRED:
-        entry["default"] = list(field.default) if field.role.many else field.default
+        entry["default"] = list(field.default) if isinstance(field.default, tuple) else field.default
     return entry
 
 
@@ -69,9 +68,11 @@ def field_summary(field: Field) -> str:
     elif role.inline:
         words = "integer (i_args), or a scalar tensor as one more input"
     else:
-        words = f"{dtypes.GROUPS[role.dtypes]} tensor"
+        words = f"{role.dtype_words} tensor"
         words = f"one or more {words}s" if role.many else words
         words += ", of which only the dtype and shape are read" if role.spec_only else ""
+    if field.default is None:
+        return f"{words}; optional"
     return words if field.default is REQUIRED else f"{words}; default {json.dumps(field.default)}"
 
 
@@ -82,7 +83,7 @@ def example_fields(fields: Mapping[str, Any]) -> str:
 def signature_of(op: type["Op"]) -> Signature:
     parameters, kind = [], Parameter.POSITIONAL_OR_KEYWORD
     for field in op._fields.values():
-        if isinstance(field.role, Input) and field.role.many:
+        if op._spreads_inputs and isinstance(field.role, Input) and field.role.many:
             parameters.append(Parameter(field.name, Parameter.VAR_POSITIONAL))
             kind = Parameter.KEYWORD_ONLY  # type: ignore[assignment]
         else:
@@ -93,7 +94,7 @@ def signature_of(op: type["Op"]) -> Signature:
 
 def render(op: "Op") -> str:
     """An op's repr. It shows only the direct inputs, so it is short however large the graph or its data."""
-    tensors = op.input_arguments
+    tensors = [x.tensor for x in op._operands if not (x.role.inline and isinstance(x.tensor, int))]
     parts = [_mention(tensor) for tensor in tensors[:4]]
     if len(tensors) > 4:
         parts.append(f"... {len(tensors) - 4} more")

@@ -1,4 +1,7 @@
-"""The annotations of an op's fields. Each gives the field's role: its dtype rule and its place on the wire."""
+"""The annotations of an op's fields. Each gives the field's role: its dtype rule and its place on the wire.
+
+A field that may be left out altogether is written as in `weights: Number | None = None`.
+"""
 
 import math
 import numbers
@@ -13,11 +16,13 @@ from numpy.typing import DTypeLike
 from opwire_ops.core import dtypes
 from opwire_ops.core.errors import InvalidArgument, show
 from opwire_ops.core.limits import MAX_INPUTS, MAX_RANK
-from opwire_ops.graph.tensors import TensorLike
+from opwire_ops.graph.tensors import TensorLike, actual
 
 ArgumentKind: TypeAlias = Literal["i_args", "t_args", "b_args", "d_args", "s_args"]
 ARGUMENT_KINDS: tuple[ArgumentKind, ...] = ("i_args", "t_args", "b_args", "d_args", "s_args")
 REQUIRED: Any = object()
+
+_MAX_TEXT = 1024  # characters of a string argument
 
 
 @dataclass(frozen=True)
@@ -37,15 +42,19 @@ class Input:
     def carries_gradient(self) -> bool:
         return not (self.spec_only or self.stops_gradient) and "float64" in self.dtypes
 
+    @property
+    def dtype_words(self) -> str:
+        return dtypes.GROUPS.get(self.dtypes) or " or ".join(self.dtypes)
+
     def parse(self, value: Any) -> Any:
         if self.many:
             if not isinstance(value, list | tuple) or not 1 <= len(value) <= MAX_INPUTS:
                 got = len(value) if isinstance(value, list | tuple) else show(value)
                 raise InvalidArgument(f"expected a list of 1 to {MAX_INPUTS} tensors, got {got}")
-            return tuple(value)
+            return tuple(map(actual, value))
         if self.inline and isinstance(value, numbers.Number | str | None):
             return integer(value)
-        return value
+        return actual(value)
 
 
 @dataclass(frozen=True)
@@ -70,8 +79,11 @@ class Field:
     def inline(self) -> bool:
         return isinstance(self.role, Input) and self.role.inline
 
-    def travels_in(self, kind: ArgumentKind) -> bool:
-        return self.role.kind == kind or (self.inline and kind == "i_args")
+    def travels_in(self, place: str) -> bool:
+        """Whether the field's role puts it in this list of a descriptor. An op's forms may put it in others."""
+        if isinstance(self.role, Input):
+            return place == "inputs" or (self.role.inline and place == "i_args")
+        return self.role.kind == place
 
 
 def integer(value: Any) -> int:
@@ -81,13 +93,23 @@ def integer(value: Any) -> int:
     return int(value)
 
 
+def _integers(value: Any, most: int = MAX_INPUTS, noun: str = "integers") -> tuple[int, ...]:
+    listed = value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(listed, list | tuple | range):
+        return (integer(listed),)
+    if len(listed) > most:
+        raise InvalidArgument(f"expected at most {most} {noun}, got {len(listed)}")
+    return tuple(map(integer, listed))
+
+
 def _axes(value: Any) -> tuple[int, ...]:
-    axes = value.tolist() if isinstance(value, np.ndarray) else value
-    if not isinstance(axes, list | tuple | range):
-        return (integer(axes),)
-    if len(axes) > MAX_RANK:
-        raise InvalidArgument(f"expected at most {MAX_RANK} axes, got {len(axes)}")
-    return tuple(map(integer, axes))
+    return _integers(value, MAX_RANK, "axes")
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str) or len(value) > _MAX_TEXT or not value.isprintable():
+        raise InvalidArgument(f"expected printable text of at most {_MAX_TEXT} characters, got {show(value)}")
+    return value
 
 
 def _number(value: Any) -> float:
@@ -110,6 +132,7 @@ _NUMBER = Input("data", dtypes.NUMBERS, shared=True)
 Data: TypeAlias = Annotated[TensorLike, _DATA]
 Number: TypeAlias = Annotated[TensorLike, _NUMBER]
 Float: TypeAlias = Annotated[TensorLike, Input("data", dtypes.FLOATS, shared=True)]
+Bits: TypeAlias = Annotated[TensorLike, Input("data", dtypes.INTEGERS, shared=True)]
 Detached: TypeAlias = Annotated[TensorLike, replace(_DATA, stops_gradient=True)]
 Bound: TypeAlias = Annotated[TensorLike, replace(_NUMBER, sets_shape=True)]
 DataList: TypeAlias = Annotated[Sequence[TensorLike], replace(_DATA, many=True)]
@@ -122,17 +145,23 @@ NumberSpecList: TypeAlias = Annotated[Sequence[TensorLike], replace(_NUMBER, man
 
 # Inputs with a dtype of their own.
 Index: TypeAlias = Annotated[TensorLike, Input("index", dtypes.INTEGERS)]
-SortedIndex: TypeAlias = Annotated[TensorLike, Input("index", dtypes.INTEGERS, sets_shape=True)]
+IndexList: TypeAlias = Annotated[Sequence[TensorLike], Input("index", dtypes.INTEGERS, many=True)]
+SizingIndex: TypeAlias = Annotated[TensorLike, Input("index", dtypes.INTEGERS, sets_shape=True)]
+SortedIndex: TypeAlias = SizingIndex
 Dims: TypeAlias = Annotated[TensorLike, Input("shape", dtypes.INTEGERS, sets_shape=True)]
 Scalar: TypeAlias = Annotated[TensorLike, Input("scalar", dtypes.INTEGERS, sets_shape=True, inline=True)]
 Condition: TypeAlias = Annotated[TensorLike, Input("condition", ("bool",))]
 AnySpec: TypeAlias = Annotated[TensorLike, Input("data", dtypes.ALL, spec_only=True)]
+OwnData: TypeAlias = Annotated[TensorLike, Input("data", dtypes.ALL)]
+OwnNumber: TypeAlias = Annotated[TensorLike, Input("data", dtypes.NUMBERS)]
 Order: TypeAlias = Annotated[TensorLike, Input("order", dtypes.NUMBERS)]
 
 # Arguments.
 IArg: TypeAlias = Annotated[int, Argument("i_args", integer)]
 IFlag: TypeAlias = Annotated[int, Argument("i_args", lambda value: int(_flag(value)), switch=True)]
 Axes: TypeAlias = Annotated[int | Sequence[int], Argument("i_args", _axes, many=True)]
+IArgs: TypeAlias = Annotated[int | Sequence[int], Argument("i_args", _integers, many=True)]
 TArg: TypeAlias = Annotated[float, Argument("t_args", _number)]
 BArg: TypeAlias = Annotated[bool, Argument("b_args", _flag, switch=True)]
 DArg: TypeAlias = Annotated[DTypeLike, Argument("d_args", dtypes.parse)]
+SArg: TypeAlias = Annotated[str, Argument("s_args", _text)]

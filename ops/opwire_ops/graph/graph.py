@@ -4,24 +4,27 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import count
 
-from opwire_ops.core.errors import InvalidArgument, show
+from opwire_ops.core.errors import InvalidArgument, OpwireError, show
 from opwire_ops.graph.fields import Input
 from opwire_ops.graph.op import Op
 from opwire_ops.graph.tensors import Key, Output, Placeholder, Stored, TensorLike, key_of
 
 
 class Graph:
-    """The ops and the leaves that `outputs` depend on. A node is an op in a graph, and a leaf is any other input."""
+    """The ops and the leaves that `outputs` depend on. A node is an op in a graph, and a leaf is any other input.
 
-    def __init__(self, outputs: Sequence[TensorLike]) -> None:
+    An op for which `stop` is true counts as a leaf, so nothing upstream of it is visited.
+    """
+
+    def __init__(self, outputs: Sequence[TensorLike], stop: Callable[[Op], bool] | None = None) -> None:
         self.outputs = list(outputs)
         self.nodes: list[Op] = []  # each after its inputs
         self.leaves: dict[Key, TensorLike] = {}  # data, placeholders and stored tensors
         self.stored: dict[str, Stored] = {}
         self._named: dict[str, Op | Placeholder] = {}
-        self._walk()
+        self._walk(stop)
 
-    def _walk(self) -> None:
+    def _walk(self, stop: Callable[[Op], bool] | None) -> None:
         """List the nodes depth first, which keeps few intermediates alive. Graphs are too deep for recursion."""
         seen: set[int] = set()
         stack: list[tuple[Op | None, Iterator[TensorLike]]] = [(None, iter(self.outputs))]
@@ -31,6 +34,8 @@ class Graph:
                 source = tensor.op if isinstance(tensor, Output) else tensor
                 if not isinstance(source, Op):
                     self._add_leaf(source)
+                elif stop and stop(source):
+                    self._add_leaf(tensor)
                 elif id(source) not in seen:
                     seen.add(id(source))
                     if source._name:
@@ -73,13 +78,24 @@ class Graph:
 
     def label(self, node: Op) -> str:
         """How an error names a node."""
-        return node_label(self.names[key_of(node)], node.op_name)
+        return node_label(self.names.get(key_of(node), node.op_name), node.op_name)
+
+    def blame(self, error: OpwireError, node: Op) -> OpwireError:
+        """The error that `node` raised, as the caller should see it."""
+        return error._at(self.label(node))
 
 
 def substitute(
     graph: Graph, replacements: Mapping[Key, TensorLike], expand: Callable[[Op], Iterable[TensorLike]] = iter
 ) -> Graph:
     """The graph with some leaves replaced. `expand` gives the outputs that stand for each node that is rebuilt."""
+    return Graph(substituted_outputs(graph, replacements, expand))
+
+
+def substituted_outputs(
+    graph: Graph, replacements: Mapping[Key, TensorLike], expand: Callable[[Op], Iterable[TensorLike]] = iter
+) -> list[TensorLike]:
+    """The outputs of `substitute`, without the walk of all that lies upstream of the replacements."""
     new = dict(replacements)
 
     def current(tensor: TensorLike) -> TensorLike:
@@ -90,10 +106,10 @@ def substitute(
             inputs = {
                 name: list(map(current, getattr(node, name))) if field.role.many else current(getattr(node, name))
                 for name, field in node._fields.items()
-                if isinstance(field.role, Input)
+                if isinstance(field.role, Input) and getattr(node, name) is not None
             }
             new.update(zip(output_keys(node), expand(node.replace(**inputs)), strict=True))
-    return Graph(list(map(current, graph.outputs)))
+    return list(map(current, graph.outputs))
 
 
 def node_label(name: str, op_name: str) -> str:

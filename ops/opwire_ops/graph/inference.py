@@ -12,7 +12,9 @@ from opwire_ops.graph.feeds import Feeds, bind
 from opwire_ops.graph.fields import Input
 from opwire_ops.graph.graph import Graph, output_keys
 from opwire_ops.graph.op import Op, Operand
-from opwire_ops.graph.tensors import Key, Stored, Tensor, TensorLike, key_of, read_data
+from opwire_ops.graph.tensors import Key, Output, Stored, Tensor, TensorLike, actual, key_of, read_data
+
+_MAX_LISTED_OUTPUTS = 1 << 20  # of ops such as `unstack`, each of which makes thousands of values from a few bytes
 
 
 def infer(outputs: Sequence[TensorLike]) -> list[Spec]:
@@ -21,6 +23,19 @@ def infer(outputs: Sequence[TensorLike]) -> list[Spec]:
 
 
 Tensor._infer_specs = infer
+
+
+def static_spec(tensor: TensorLike) -> Spec:
+    """The spec of a tensor, without feeds. Each op keeps its specs, so a chain of such calls takes linear time."""
+    graph = Graph([actual(tensor)], stop=lambda op: "_static_specs" in vars(op))
+    given = {}
+    for key, leaf in graph.leaves.items():
+        if isinstance(op := leaf.op if isinstance(leaf, Output) else leaf, Op):
+            given[key] = vars(op)["_static_specs"][key[1]]
+    inference = Inference(graph, given=given)
+    for node, specs in inference.results.items():
+        vars(node)["_static_specs"] = specs
+    return Spec(inference.outputs[0].dtype, inference.outputs[0].shape)
 
 
 class Inference:
@@ -39,17 +54,27 @@ class Inference:
                 self._specs[key_of(leaf)] = _last_seen(leaf)
         self.operands: dict[Op, list[Spec]] = {}
         self.results: dict[Op, list[Spec]] = {}
-        for node in graph.nodes:
-            try:
-                self.operands[node] = self._type_operands(node._operands)
-                self.results[node] = node._infer(*self.operands[node])
-            except OpwireError as error:
-                raise error._at(graph.label(node)) from None
-            self._specs.update(zip(output_keys(node), self.results[node], strict=True))
+        self._listed_outputs = 0
+        self._add(graph.nodes)
         self.outputs = [self.spec_of(output) for output in graph.outputs]
 
+    def _add(self, nodes: Sequence[Op]) -> None:
+        for node in nodes:
+            try:
+                specs = self.operands[node] = self._type_operands(node._operands)
+                self.results[node] = node._infer(*node._for_hooks(specs))
+            except OpwireError as error:
+                raise self.graph.blame(error, node) from None
+            self._specs.update(zip(output_keys(node), self.results[node], strict=True))
+            if node._num_outputs < 0:
+                self._listed_outputs += node._output_count
+                if self._listed_outputs > _MAX_LISTED_OUTPUTS:
+                    raise InvalidArgument(f"the graph's ops have over {_MAX_LISTED_OUTPUTS} outputs together")
+
     def spec_of(self, tensor: TensorLike) -> Spec:
-        """The spec of a value of the graph. Untyped numbers get the dtype that they are written in."""
+        """The spec of a value of the graph, or of an op on such values. Untyped numbers have their written dtype."""
+        if isinstance(tensor, Op | Output) and key_of(tensor) not in self._specs:
+            self._add(Graph([tensor], stop=self.results.__contains__).nodes)
         spec = self._lookup(key_of(tensor), tensor)
         return Known(spec.as_written()) if isinstance(spec, Untyped) else spec
 
@@ -94,14 +119,14 @@ def _typed(operand: Operand, spec: Spec | Untyped, shared: str | None) -> Spec:
         with within(operand.label):
             spec = Known(spec.typed(_dtype_for(role, spec, shared)))
     if spec.dtype not in role.dtypes:
-        raise DtypeMismatch(f"{operand.label} is {spec.dtype}, but its dtype must be {dtypes.GROUPS[role.dtypes]}")
+        raise DtypeMismatch(f"{operand.label} is {spec.dtype}, but its dtype must be {role.dtype_words}")
     return spec
 
 
 def _dtype_for(role: Input, numbers: Untyped, shared: str | None) -> str:
     if role.dtypes == ("bool",):
         return "bool"
-    if role.dtypes != dtypes.INTEGERS:
+    if shared or role.dtypes != dtypes.INTEGERS:
         return shared or numbers.written or "float64"
     if numbers.values.dtype == np.uint64:
         return "uint64"

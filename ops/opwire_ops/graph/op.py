@@ -2,25 +2,42 @@
 
 import inspect
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, ClassVar, NamedTuple, NoReturn, Self, SupportsIndex, TypeAlias, dataclass_transform
+from functools import cache, cached_property
+from itertools import islice
+from types import NoneType
+from typing import (
+    Any,
+    ClassVar,
+    NamedTuple,
+    NoReturn,
+    Self,
+    SupportsIndex,
+    TypeAlias,
+    dataclass_transform,
+    get_args,
+)
 
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import IndexOutOfRange, InvalidArgument, show, unknown_field, within
 from opwire_ops.core.hashing import op_hash, signed
+from opwire_ops.core.limits import MAX_INPUTS
 from opwire_ops.core.names import check_name
 from opwire_ops.core.spec import Spec
 from opwire_ops.graph import registry
 from opwire_ops.graph.copying import upstream_of
 from opwire_ops.graph.describe import render, schema_of, signature_of
 from opwire_ops.graph.fields import ARGUMENT_KINDS, REQUIRED, Argument, Field, Input
-from opwire_ops.graph.tensors import Key, Output, Tensor, TensorLike, key_of
+from opwire_ops.graph.forms import Form, Lists, write
+from opwire_ops.graph.tensors import Key, Output, Tensor, TensorLike, actual, key_of
 
 Gradients: TypeAlias = dict[str, Tensor | Sequence[Tensor]]
 
 # The name that errors give to unnamed ops built while this is set, such as `rows.grad` in the gradient of `rows`.
 STEM: ContextVar[str | None] = ContextVar("stem", default=None)
+
+_RESERVED = ("backend", "infer", "into", "out", "url")  # no field has these names, nor that of a member of `Op`
 
 
 class Example:
@@ -38,6 +55,17 @@ class Operand(NamedTuple):
     role: Input
     tensor: TensorLike
     key: Key
+
+
+class _Lazy:
+    """A class attribute that is computed when it is first read, so that defining an op is cheap."""
+
+    def __init__(self, name: str, op: type["Op"], compute: Callable[[type["Op"]], object]) -> None:
+        self._name, self._op, self._compute = name, op, compute
+
+    def __get__(self, *_: object) -> object:
+        setattr(self._op, self._name, value := self._compute(self._op))
+        return value
 
 
 @dataclass_transform(eq_default=False)
@@ -61,18 +89,24 @@ class Op(Tensor):
     tensorflow_names: ClassVar[list[str]]
     schema: ClassVar[dict[str, Any]]
 
-    examples: ClassVar[list[Example]]
+    examples: ClassVar[list[Example]] = []
+    _forms: ClassVar[Sequence[Form]] = [Form()]  # of its descriptor; the first that fits is read, or written
     _unlike_nd4j: ClassVar[str] = ""
     _allows_inplace: ClassVar[bool] = False
-    _num_outputs: ClassVar[int] = 1  # -1 means one output for each of `inputs`
+    _num_outputs: ClassVar[int] = 1  # -1 means that `_output_count` tells
+    _checks_deadline: ClassVar[bool] = False  # it stops by itself, so it may start however great its `_work`
     _fields: ClassVar[dict[str, Field]]
+    _optional_inputs: ClassVar[set[str]]
+    _synonyms: ClassVar[list[str]]
+    _spreads_inputs: ClassVar[bool] = False  # its constructor takes `*inputs`
 
     _name: str | None
     _stem: str
     _operands: tuple[Operand, ...]
 
     # The hooks that an op defines. Each but `_vjp` takes one input for each of the op's tensors, in the order of its
-    # fields. They are `Any` here so that each op can name and type its own, as in `_compute(self, x: Array)`.
+    # fields, and None for an optional one that is left out.
+    # They are `Any` here so that each op can name and type its own, as in `_compute(self, x: Array)`.
 
     def _infer(self, *inputs: Any) -> list[Spec]:
         """The outputs' specs, given the inputs' specs. Inference has checked the dtypes against the fields' roles."""
@@ -104,9 +138,23 @@ class Op(Tensor):
         """Optional: as `_scratch`, for `_kernel`. Buffers of a small, fixed size need not be counted."""
         return 0
 
+    def _work(self, *inputs: Any) -> int:
+        """Optional: the nanoseconds that one core needs, given the inputs' specs, if far more than for its elements.
+
+        A server chooses a thread by this figure, and does not start an op that would run past the request's deadline.
+        """
+        return 0
+
     def _vjp(self, *seeds: Any) -> Gradients:
-        """Optional: the gradient of each field that has one, as ops. `seeds` holds the gradient of each output."""
+        """Optional: the gradient of each field that has one, as ops. `seeds` holds the gradient of each output.
+
+        Here each of the op's tensors is a graph tensor of the dtype that the op took it in, even if it is data.
+        """
         raise NotImplementedError
+
+    def _implied(self) -> dict[str, Any]:
+        """Optional, if `_num_outputs` is -1: the argument that counts the outputs, if the inputs must tell it."""
+        return {}
 
     def __init_subclass__(
         cls,
@@ -116,22 +164,37 @@ class Op(Tensor):
         tensorflow: Sequence[str] = (),
         init: bool = True,  # False tells a type checker to keep the inherited constructor
     ) -> None:
-        cls._fields = {
-            field: Field(field, annotation.__metadata__[0], getattr(cls, field, REQUIRED))
-            for base in reversed(cls.__mro__)
-            if issubclass(base, Op) and base is not Op
-            for field, annotation in inspect.get_annotations(base, eval_str=True).items()
-            if hasattr(annotation, "__metadata__")
-        }
-        if reserved := [f for f in cls._fields if f in ("backend", "into", "out", "url") or hasattr(Op, f)]:
-            raise TypeError(f"{cls.__name__} cannot have a field named {reserved[0]}")
+        cls._fields = _fields_of(cls)
+        cls._optional_inputs = {n for n, f in cls._fields.items() if isinstance(f.role, Input) and f.default is None}
+        for field in cls._fields.values():
+            if field.name in _RESERVED or field.name in vars(Op):
+                raise TypeError(f"{cls.__name__} cannot have a field named {field.name}")
+            if hasattr(Tensor, field.name):
+                setattr(cls, field.name, field.default)  # hides the member, so that the field wins
         if name is not None:
-            cls.op_name, cls.op_hash = name, op_hash(name)
-            cls.op_num = signed(cls.op_hash, 32)
-            cls.onnx_names, cls.tensorflow_names = list(onnx), list(tensorflow)
-            cls.schema = schema_of(cls, synonyms)
-            cls.__signature__ = signature_of(cls)  # type: ignore[attr-defined]
+            cls._synonyms, cls.onnx_names, cls.tensorflow_names = list(synonyms), list(onnx), list(tensorflow)
+            cls._take_name(name)
             registry.register(cls)
+
+    @classmethod
+    def _take_name(cls, name: str) -> None:
+        cls.op_name, cls.op_hash = name, op_hash(name)
+        cls.op_num = signed(cls.op_hash, 32)
+        cls.schema = _Lazy("schema", cls, schema_of)  # type: ignore[assignment]
+        cls.__signature__ = _Lazy("__signature__", cls, signature_of)  # type: ignore[attr-defined]
+
+    @classmethod
+    def _has_gradient(cls) -> bool:
+        return cls._vjp is not Op._vjp
+
+    @classmethod
+    def _has_kernel(cls) -> bool:
+        return cls._kernel is not Op._kernel
+
+    @classmethod
+    @cache
+    def _complete_forms(cls) -> list[Form]:
+        return [form.completed(cls._fields) for form in cls._forms]
 
     def __init__(self, *args: Any, **fields: Any) -> None:
         with within(self.op_name):
@@ -152,6 +215,9 @@ class Op(Tensor):
                 value = field.default
             if value is REQUIRED:
                 raise InvalidArgument(f"{name} is missing (the fields are {', '.join(self._fields)})")
+            if value is None:
+                state[name] = None
+                continue
             role = field.role
             with within(name):
                 value = state[name] = role.parse(value)
@@ -160,14 +226,33 @@ class Op(Tensor):
             elif isinstance(role, Input):
                 operands.append(Operand(name, role, value, key_of(value)))
         state.update(_name=None, _stem=STEM.get() or self.op_name, _operands=tuple(operands))
+        if self._num_outputs < 0:
+            state.update(self._implied())
+            if not 1 <= (count := self._output_count) <= MAX_INPUTS:
+                raise InvalidArgument(f"it would have {count} outputs, expected 1 to {MAX_INPUTS}")
+
+    @property
+    def _values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._fields}
+
+    def _for_hooks(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        """One value for each operand, with None put in for each optional input that is left out."""
+        if not (optional := self._optional_inputs):
+            return inputs
+        remaining, placed = iter(inputs), list[Any]()
+        for name, field in self._fields.items():
+            if name in optional and getattr(self, name) is None:
+                placed += [] if field.role.many else [None]
+            elif isinstance(field.role, Input):
+                placed += islice(remaining, len(getattr(self, name)) if field.role.many else 1)
+        return placed
 
     def __getstate__(self) -> dict[str, Any]:
-        fields = {name: getattr(self, name) for name in self._fields}
-        return {"_upstream": upstream_of(self), "_name": self._name, "_stem": self._stem, **fields}
+        return {"_upstream": upstream_of(self), "_name": self._name, "_stem": self._stem, **self._values}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Build the operands again, since their keys are identities, which a copy does not keep."""
-        self._assign({name: state[name] for name in self._fields})
+        self._assign({name: state.get(name) for name in self._fields})
         vars(self).update(_name=state["_name"], _stem=state["_stem"])
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
@@ -178,11 +263,6 @@ class Op(Tensor):
 
     # ND4J's view of an op: its inputs in order, and five lists of arguments.
 
-    @classmethod
-    def _respell(cls, inputs: list[TensorLike], i_args: list[Any]) -> tuple[list[TensorLike], list[Any]]:
-        """Rewrite a descriptor's inputs and iArgs into the usual form, for an op that ND4J takes in two forms."""
-        return inputs, i_args
-
     @property
     def input_arguments(self) -> list[TensorLike]:
         """The op's tensors, in the order of `/exec`'s `inputs`."""
@@ -190,23 +270,25 @@ class Op(Tensor):
 
     @property
     def _sent_operands(self) -> list[Operand]:
-        return [x for x in self._operands if not (x.role.inline and isinstance(x.tensor, int))]
+        return [x for name in self._written["inputs"] for x in self._operands if x.label.partition("[")[0] == name]
 
     @property
     def properties(self) -> dict[str, Any]:
-        """The op's arguments, by field name."""
+        """The op's arguments, by field name. An optional one that is left out is not among them."""
         return {
-            name: getattr(self, name)
+            name: value
             for name, field in self._fields.items()
-            if isinstance(field.role, Argument) or (field.inline and isinstance(getattr(self, name), int))
+            if (value := getattr(self, name)) is not None
+            and (isinstance(field.role, Argument) or (field.inline and isinstance(value, int)))
         }
 
+    @cached_property
+    def _written(self) -> Lists:
+        with within(self.op_name):
+            return write(self._complete_forms(), self._fields, self._values)
+
     def _arguments(self) -> dict[str, list[Any]]:
-        lists: dict[str, list[Any]] = {kind: [] for kind in ARGUMENT_KINDS}
-        for name, value in self.properties.items():
-            field = self._fields[name]
-            lists["i_args" if field.inline else field.role.kind] += value if field.role.many else [value]
-        return lists
+        return {kind: list(self._written[kind]) for kind in ARGUMENT_KINDS}
 
     @property
     def i_args(self) -> list[int]:
@@ -268,12 +350,13 @@ class Op(Tensor):
         Raises:
             InvalidArgument: A field is unknown, or its value is not of its kind.
         """
-        copy = type(self)(**{name: getattr(self, name) for name in self._fields} | fields)
+        copy = type(self)(**self._values | fields)
         vars(copy).update(_name=self._name, _stem=self._stem)
         return copy
 
     @property
     def _output_count(self) -> int:
+        """The number of outputs. Unless an op says otherwise, -1 means one for each of its list of inputs."""
         return self._num_outputs if self._num_outputs > 0 else sum(x.role.many for x in self._operands)
 
     def __getitem__(self, index: SupportsIndex) -> Tensor:
@@ -294,19 +377,44 @@ class Op(Tensor):
             raise InvalidArgument(f"op[i] picks an output by number, got {show(index)}; to slice, use Gather")
         if not -count <= int(index) < count:
             raise IndexOutOfRange(f"{self.op_name} has {count} output(s), so there is no output {index}")
-        return self if count == 1 else Output(self, int(index) % count)
+        return self if count == 1 else Output(actual(self), int(index) % count)
 
     def __iter__(self) -> Iterator[Tensor]:
         """Iterate over the op's outputs, as in `values, indices = TopK(x, 3)`."""
         count = self._output_count
-        return iter([self] if count == 1 else [Output(self, index) for index in range(count)])
+        return iter([self] if count == 1 else [Output(actual(self), index) for index in range(count)])
 
     def __repr__(self) -> str:
         return render(self)
 
 
+def _fields_of(op: type[Op]) -> dict[str, Field]:
+    """The fields of the class and its bases, each with the role and the default that the nearest class gives it."""
+    roles: dict[str, Input | Argument] = {}
+    bases: list[Any] = [base for base in op.__mro__ if base not in Op.__mro__]
+    for base in reversed(bases):
+        roles |= _roles_in(base) if issubclass(base, Op) else {}
+    return {
+        name: Field(name, role, next((vars(base)[name] for base in bases if name in vars(base)), REQUIRED))
+        for name, role in roles.items()
+    }
+
+
+@cache
+def _roles_in(op: type) -> dict[str, Input | Argument]:
+    roles = {}
+    for name, annotation in inspect.get_annotations(op, eval_str=True).items():
+        if NoneType in get_args(annotation):  # `Number | None`
+            annotation = get_args(annotation)[0]
+        if hasattr(annotation, "__metadata__"):
+            roles[name] = annotation.__metadata__[0]
+    return roles
+
+
 class Variadic(Op):
     """An op on any number of `inputs`. Tensor fields that follow them may be given by position too."""
+
+    _spreads_inputs = True
 
     def __init__(self, *inputs: TensorLike, **fields: Any) -> None:
         # As in NumPy, `Concat([a, b], 1)` has two inputs and an axis, and not one input that stacks the arrays.

@@ -28,6 +28,8 @@ class Tensor:
     __array_ufunc__ = None  # makes NumPy leave `array * tensor` to `__rmul__`
     __pandas_priority__ = 5000  # makes pandas do the same; its own priorities are at most 4000
 
+    _stands_for: Any = None  # set on the stand-ins that a `_vjp` sees; an op that is given one takes this instead
+
     # The inference module sets this. That module imports this one, so this one cannot import it.
     _infer_specs: ClassVar[Callable[[Sequence["TensorLike"]], list[Spec]]]
 
@@ -82,7 +84,7 @@ TensorLike: TypeAlias = Tensor | ArrayLike | Untyped
 
 
 def _apply(name: str, *inputs: TensorLike) -> "Op":
-    return registry.find(name)(*inputs)
+    return registry.built_in(name)(*inputs)
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -158,6 +160,18 @@ class Output(Tensor):
 
     def __repr__(self) -> str:
         return f"{self.op!r}[{self.index}]"
+
+
+class Constant(Tensor):
+    """Data as a graph tensor, so that arithmetic on it builds ops. An op that is given one holds the data itself."""
+
+    def __init__(self, data: TensorLike) -> None:
+        self._stands_for = data
+
+
+def actual(tensor: Any) -> Any:
+    """What a stand-in stands for. Anything else is itself."""
+    return tensor._stands_for if isinstance(tensor, Tensor) and tensor._stands_for is not None else tensor
 
 
 def key_of(tensor: object) -> Key:

@@ -5,6 +5,7 @@ A cost is counted in elements that a kernel moves, which take about a nanosecond
 
 import math
 
+from opwire_ops.catalog.formula import Body
 from opwire_ops.catalog.gather import RowGather
 from opwire_ops.core.spec import Spec, bytes_of
 from opwire_ops.graph.graph import output_keys
@@ -23,23 +24,34 @@ def cost_of(plan: Plan) -> int:
 
     A value with an open dimension, such as the result of `unique`, counts as large as its step's largest input.
     """
-    total, sizes = 0, dict[Key, int]()
-    for step in plan.steps:
-        read = [
-            sizes.get(operand.key) or _elements(spec)
-            for operand, spec in zip(step.node._operands, step.specs, strict=True)
-            if not operand.role.spec_only
-        ]
-        if _touches_rows_only(step):
-            del read[0]
-        written = [] if step.patches else plan.inference.results[step.node]
-        guess = max(read, default=1) * (_row_size(step) if isinstance(step.node, RowGather) else 1)
-        made = [max(guess, _elements(spec)) if None in spec.shape else _elements(spec) for spec in written]
-        sizes.update(zip(output_keys(step.node), made, strict=False))
-        total += NODE_COST + (sum(read) + sum(made)) * (1 if step.on_numba else _NUMPY_COST)
+    sizes: dict[Key, int] = {}
+    total = _cost_of_steps(plan, sizes)
     for output, spec, name in zip(plan.graph.outputs, plan.inference.outputs, plan.into, strict=True):
         if name is None:
             total += _SENDING_COST * (sizes.get(key_of(output)) or _elements(spec))
+    return total
+
+
+def _cost_of_steps(plan: Plan, sizes: dict[Key, int]) -> int:
+    """`sizes` has the elements of the values that are known so far, and gets those of each step's outputs."""
+    total = 0
+    for step in plan.steps:
+        node = step.node
+        taken = [sizes.get(x.key) or _elements(spec) for x, spec in zip(node._operands, step.specs, strict=True)]
+        read = [size for size, operand in zip(taken, node._operands, strict=True) if not operand.role.spec_only]
+        if _touches_rows_only(step):
+            del read[0]
+        written = [] if step.patches else plan.inference.results[node]
+        guess = max(read, default=1) * (_row_size(step) if isinstance(node, RowGather) else 1)
+        made = [max(guess, _elements(spec)) if None in spec.shape else _elements(spec) for spec in written]
+        sizes.update(zip(output_keys(node), made, strict=False))
+        total += NODE_COST + node._work(*node._for_hooks(step.specs))
+        if step.parts:
+            body = step.parts.graph
+            assert isinstance(body, Body)
+            total += _cost_of_steps(step.parts, dict(zip(body.specs, taken, strict=True)))
+        else:
+            total += (sum(read) + sum(made)) * (1 if step.on_numba else _NUMPY_COST)
     return total
 
 

@@ -1,16 +1,18 @@
 """Running a plan, within a memory lease and a deadline."""
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from opwire_ops.catalog.formula import Body, Formula
 from opwire_ops.catalog.gather import RowGather
 from opwire_ops.catalog.scatter import TableScatter
 from opwire_ops.core import dtypes
 from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.dtypes import Array
-from opwire_ops.core.errors import OpwireError
+from opwire_ops.core.errors import DeadlineExceeded, OpwireError
 from opwire_ops.core.memory import Lease, out_of_memory
 from opwire_ops.core.spec import Known, Spec, bytes_of, concrete, size_of
 from opwire_ops.graph.graph import output_keys
@@ -27,7 +29,7 @@ def execute(
 
     They stay on the lease, and may share memory with inputs. The `late` data is contiguous and in native byte order.
     """
-    run = _Run(plan, lease, late or {})
+    run = _Run(plan, lease, deadline, late or {})
     with np.errstate(all="ignore"):  # overflow and NaN are results here, not warnings
         for step in plan.steps:
             try:
@@ -35,18 +37,19 @@ def execute(
                     deadline.check()
                 run.take(step)
             except OpwireError as error:
-                raise error._at(plan.graph.label(step.node)) from None
+                raise plan.graph.blame(error, step.node) from None
             except MemoryError:
-                raise out_of_memory()._at(plan.graph.label(step.node)) from None
+                raise plan.graph.blame(out_of_memory(), step.node) from None
     return run.outputs()
 
 
 class _Run:
     """One run of a plan, and the values that it has computed so far."""
 
-    def __init__(self, plan: Plan, lease: Lease, late: Mapping[Key, Array]) -> None:
+    def __init__(self, plan: Plan, lease: Lease, deadline: Deadline | None, late: Mapping[Key, Array]) -> None:
         self._plan = plan
         self._lease = lease
+        self._deadline = deadline
         self._values: dict[Key, Any] = dict(late)
         self._contiguous: dict[int, Array] = {}  # copies of the strided or byte-swapped inputs
 
@@ -57,8 +60,12 @@ class _Run:
             spec if operand.role.spec_only else self._read(key, step) if key else self._data(spec)
             for operand, key, spec in zip(node._operands, step.reads, specs, strict=True)
         ]
+        if self._deadline and not node._checks_deadline:
+            _require_time(self._deadline, node._work(*node._for_hooks(specs)))
         outputs: Sequence[Array | Picked | Patched]
-        if step.fused:
+        if step.parts:
+            outputs = self._run_formula(step, specs, inputs)
+        elif step.fused:
             assert isinstance(node, RowGather)
             outputs = [node._pick(self._lease, *inputs)]
         elif step.patches:
@@ -83,17 +90,28 @@ class _Run:
                 specs[position] = Known(self._whole(key))
             elif key:
                 specs[position] = Spec(self._values[key].dtype, self._values[key].shape)
-        return specs, step.node._infer(*specs)
+        return specs, step.node._infer(*step.node._for_hooks(specs))
+
+    def _run_formula(self, step: Step, specs: list[Spec], inputs: list[Any]) -> list[Array]:
+        """Run the formula's parts on this lease, which ends up holding exactly the outputs' bytes more than before."""
+        assert isinstance(step.node, Formula)
+        plan = step.parts if step.parts and step.settled else self._plan.plan_formula(step.node, specs)
+        assert isinstance(plan.graph, Body)
+        before = self._lease.held
+        outputs = execute(plan, self._lease, self._deadline, dict(zip(plan.graph.specs, inputs, strict=True)))
+        self._lease.reserve(before + sum(output.nbytes for output in outputs) - self._lease.held, "its output")
+        return outputs
 
     def _compute(self, step: Step, inputs: list[Any], results: list[Spec]) -> list[Array]:
         """The node's outputs. The lease ends up holding exactly their bytes more than before."""
         node, reserved = step.node, sum(map(_room_for, results))
         self._lease.reserve(reserved, "its output")
         compute, scratch_of = (node._kernel, node._kernel_scratch) if step.on_numba else (node._compute, node._scratch)
-        if scratch := scratch_of(size_of(results[0].shape) or 0, *inputs):
+        given = node._for_hooks(inputs)
+        if scratch := scratch_of(size_of(results[0].shape) or 0, *given):
             self._lease.reserve(scratch, "its working memory")
             reserved += scratch
-        outputs = [np.asarray(output, order="C") for output in compute(*inputs)]
+        outputs = [np.asarray(output, order="C") for output in compute(*given)]
         if unforeseen := sum(output.nbytes for output in outputs) - reserved:
             self._lease.reserve(unforeseen, "its output")
         return outputs
@@ -140,6 +158,13 @@ class _Run:
             self._lease.reserve(array.nbytes, "a contiguous copy of its input")
             self._contiguous[id(array)] = array.astype(dtypes.NUMPY[spec.dtype], order="C")
         return self._contiguous[id(array)]
+
+
+def _require_time(deadline: Deadline, nanoseconds: int) -> None:
+    """Refuse work that could not end in time, since nothing can stop it once it has begun."""
+    if nanoseconds and nanoseconds > (deadline.at - time.monotonic()) * 1e9:
+        seconds = nanoseconds // 10**9 + 1
+        raise DeadlineExceeded(f"it needs about {seconds} s, which is past the server's time limit (timeout)")
 
 
 def _room_for(spec: Spec) -> int:

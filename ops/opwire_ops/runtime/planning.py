@@ -1,12 +1,13 @@
 """What a run will do: the nodes that it needs, the pairs that it fuses, and when each value can go."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.util import find_spec
 from typing import Literal, TypeAlias, get_args
 
+from opwire_ops.catalog.formula import Formula
 from opwire_ops.catalog.gather import RowGather
 from opwire_ops.catalog.scatter import TableScatter
 from opwire_ops.catalog.segment import SegmentReduction
@@ -34,6 +35,7 @@ class Step:
     settled: bool  # no value that it reads can change what inference has found
     fused: bool = False  # a gather that only locates its rows, for the step that pools them
     patches: bool = False  # a scatter into its own first input, of which it changes only the rows that it touches
+    parts: "Plan | None" = None  # of a formula
     frees: list[Key] = field(default_factory=list)
 
 
@@ -53,7 +55,7 @@ class Plan:
         into: Sequence[str | None] | None = None,
         stored: Mapping[Key, str] | None = None,
     ) -> None:
-        self.graph, self._late = graph, late or {}
+        self.graph, self._late, self._asked_backend = graph, late or {}, backend
         for leaf in graph.stored.values():
             self._stored_spec(key_of(leaf), leaf)
         for placeholder, feed in stored_feeds(graph, feeds).items():
@@ -71,7 +73,7 @@ class Plan:
 
     @cached_property
     def backend(self) -> str:
-        """What runs: `numpy`, `numba` or `mixed`."""
+        """What runs: `numpy`, `numba` or `mixed`. A formula counts as NumPy, as its schema says."""
         on_numba = {step.on_numba for step in self.steps}
         return "mixed" if len(on_numba) > 1 else "numba" if True in on_numba else "numpy"
 
@@ -95,8 +97,19 @@ class Plan:
                     if key:
                         needed.add(key[0])
                         settled = settled and not operand.role.sets_shape and None not in spec.shape
-                steps.append(Step(node, specs, reads, numba and "numba" in node.schema["backends"], settled))
+                parts = self.plan_formula(node, specs) if isinstance(node, Formula) else None
+                steps.append(Step(node, specs, reads, numba and node._has_kernel(), settled, parts=parts))
         return steps[::-1]
+
+    def plan_formula(self, node: Formula, specs: Sequence[Spec]) -> "Plan":
+        """The plan of a formula's body. Its late values are the formula's operands."""
+        body = node._body(specs)
+        return Plan(body, backend=self._asked_backend, late=body.specs)
+
+    def all_steps(self) -> Iterator[Step]:
+        """The steps, with the parts of each formula in place of it."""
+        for step in self.steps:
+            yield from step.parts.all_steps() if step.parts else [step]
 
     def _value_read(self, operand: Operand, spec: Spec) -> Key | None:
         if operand.role.spec_only and None not in spec.shape:

@@ -91,7 +91,7 @@ _COMMON: list[KernelSet] = [
 
 def uncompiled(plan: Plan) -> set[KernelSet]:
     """The kernels that the plan may call, whichever loops its data leads to, less those that are compiled."""
-    return {kernels for step in plan.steps if step.on_numba for kernels in _kernels_of(step)} - _compiled
+    return {kernels for step in plan.all_steps() if step.on_numba for kernels in _kernels_of(step)} - _compiled
 
 
 def _kernels_of(step: Step) -> list[KernelSet]:

@@ -5,10 +5,12 @@ import opwire as ow
 from opwire import Placeholder, grad, run
 from opwire_ops.core import dtypes
 from opwire_ops.graph import registry
+from opwire_ops.graph.fields import Number
+from tests.support.differences import assert_matches_differences, weighted_sum
+from tests.support.references import reference_of
 from tests.support.samples import EXAMPLES, assert_inferred, mapped, rounded, typed
 
 random = np.random.default_rng(3)
-LAST_INPUT_ONLY = {"polygamma", "zeta", "igamma", "igammac", "betainc"}
 DIFFERENTIABLE = [case for case in EXAMPLES if case.values[0].schema["differentiable"]]
 
 
@@ -24,7 +26,8 @@ def hard_cases():
     """Each indexed family with duplicate, negative and dropped indices, and with zeros where they are smooth."""
     ids, rows = np.array([[2, -1, 0], [2, 2, -5]]), np.array([[1, -1], [3, 1]])
     tuples = np.array([[[0, 1], [-4, -2]], [[3, 2], [0, 1]]])
-    for name in (op.op_name for op in registry.all_ops() if op.schema["differentiable"]):
+    indexed = [op for op in registry.all_ops() if op.schema["family"] in ("scatter", "segment", "segment_bp")]
+    for name in (op.op_name for op in indexed if op.schema["differentiable"]):
         values = normal if any(word in name for word in ("max", "min", "div")) else with_zeros
         seed = [normal(4, 2)] * name.endswith("_bp")
         if name.startswith("unsorted_segment"):
@@ -56,52 +59,31 @@ def hard_cases():
 
 
 def variables(op):
-    arrays = [x.tensor for x in op._operands if x.role.shared]
-    return arrays[-1:] if op.op_name in LAST_INPUT_ONLY else arrays
-
-
-def weighted_sum(op):
-    """A scalar that depends on every float output of `op`, and not linearly."""
-    floats = [(y, value) for y, value in zip(op, run(list(op)), strict=True) if value.dtype.kind == "f"]
-    bounded = [(ow.Select(np.abs(value) < 1e300, y, 0), value) for y, value in floats]  # not an empty segment's
-    return ow.MergeAddOp(*(ow.ReduceSum(ow.Softplus(y * normal(*value.shape) / 8)) for y, value in bounded))
-
-
-def assert_matches_differences(loss, arrays, backend, step=1e-6):
-    for x, got in zip(arrays, run(grad(loss, arrays), backend=backend), strict=True):
-        expected = np.empty_like(x)
-        for where in np.ndindex(x.shape):
-            centre, sides = x[where], []
-            for x[where] in (centre + step, centre - step):
-                sides.append(run(loss, backend="numpy"))
-            x[where] = centre
-            expected[where] = (sides[0] - sides[1]) / (2 * step)
-        np.testing.assert_allclose(got, expected, rtol=1e-6, atol=1e-7, strict=True)
+    return reference_of(type(op)).variables(op)
 
 
 @pytest.mark.parametrize(("op", "example"), DIFFERENTIABLE)
-def test_examples_against_central_differences(op, example, backend):
+def test_examples_against_central_differences(op, example):
     instance = typed(op(**example.fields))
-    assert_matches_differences(weighted_sum(instance), variables(instance), backend)
+    assert_matches_differences(weighted_sum(instance), variables(instance))
 
 
 @pytest.mark.parametrize("op", list(hard_cases()), ids=lambda op: op.op_name)
-def test_hard_cases_against_central_differences(op, backend):
-    assert_matches_differences(weighted_sum(op), variables(op), backend)
+def test_hard_cases_against_central_differences(op):
+    assert_matches_differences(weighted_sum(op), variables(op))
 
 
 @pytest.mark.parametrize(("op", "example"), DIFFERENTIABLE)
 def test_second_derivatives_against_central_differences(op, example):
     instance = typed(op(**example.fields))
     arrays = variables(instance)
-    slope = ow.MergeAddOp(
-        *(ow.ReduceSum(g * normal(*x.shape)) for x in arrays for g in grad(weighted_sum(instance), [x]))
-    )
-    if "prod" in op.op_name or "_mul" in op.op_name:
-        with pytest.raises(ow.InvalidArgument, match=r"prod_bp.* it has no gradient"):
+    slopes = grad(weighted_sum(instance), arrays)
+    slope = ow.MergeAddOp(*(ow.ReduceSum(g * normal(*x.shape)) for x, g in zip(arrays, slopes, strict=True)))
+    if not reference_of(op).twice:
+        with pytest.raises(ow.InvalidArgument, match="it has no gradient"):
             grad(slope, arrays)
     else:
-        assert_matches_differences(slope, arrays, "numba")
+        assert_matches_differences(slope, arrays)
 
 
 @pytest.mark.parametrize("op", list(hard_cases()), ids=lambda op: op.op_name)
@@ -126,15 +108,14 @@ def test_unknown_dimensions_give_the_same_gradient(op):
 @pytest.mark.parametrize(("op", "example"), DIFFERENTIABLE)
 def test_a_gradient_has_its_inputs_dtype_also_beside_untyped_siblings(op, example):
     untyped = op(**example.fields)
-    if op.op_name in LAST_INPUT_ONLY:
-        chosen = [len(untyped._operands) - 1]
-    else:
-        chosen = [position for position, x in enumerate(untyped._operands) if x.role.shared]
+    constant = reference_of(op).constant
+    tensors = [x for x in untyped._operands if not x.role.inline]
+    chosen = [position for position, x in enumerate(tensors) if x.role.shared and x.label not in constant]
     for dtype in ("float32", "bfloat16"):
         for position in chosen:
             order = iter(range(99))
             instance = mapped(untyped, lambda x, _: rounded(x, dtype) if next(order) == position else x)  # noqa: B023
-            x = instance._operands[position].tensor
+            x = next(x.tensor for x in instance._operands if isinstance(x.tensor, np.ndarray))
             got = run(grad(instance[0], x))
             assert (got.dtype, got.shape) == (dtypes.NUMPY[dtype], x.shape)
 
@@ -244,3 +225,25 @@ X = np.array([1.0, 2.0])
 def test_refusals(ask, error, message):
     with pytest.raises(error, match=message):
         ask()
+
+
+@pytest.mark.parametrize("x", [np.float32([1, 2]), [1, 2], [1.0, 2.0]], ids=repr)
+def test_arithmetic_on_a_field_in_a_vjp_builds_ops_in_the_dtype_that_the_op_took(x):
+    class Scale(ow.Op):
+        """`2 * x * y`."""
+
+        op_name = "scale"
+        x: Number
+        y: Number
+
+        def _infer(self, x, y):
+            return [ow.Spec(x.dtype, x.shape)]
+
+        def _vjp(self, seed):
+            return {"x": 2 * self.y * seed, "y": 2 * self.x * seed}
+
+    y = np.float32([3, 5])
+    slope = grad(Scale(x, y), y)
+    np.testing.assert_array_equal(run(slope), np.float32([2, 4]), strict=True)
+    if not isinstance(x[0], int):
+        assert run(grad(slope, x)).tolist() == [2, 2]

@@ -1,0 +1,86 @@
+"""What a module needs to define ops of its own: the base classes, the fields' roles and the helpers of the hooks."""
+
+from opwire_ops.catalog.calculus import spec_of
+from opwire_ops.catalog.elementwise import Binary, ExactBinary, ExactUnary, Unary
+from opwire_ops.catalog.formula import Formula, RealFormula
+from opwire_ops.core.deadline import check_deadline
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.spec import Spec, axes_of, axis_of, broadcast, count_in, scalar_in, shape_in
+from opwire_ops.graph.fields import (
+    AnySpec,
+    Axes,
+    BArg,
+    Bits,
+    Condition,
+    DArg,
+    Data,
+    DataList,
+    DataSpec,
+    Dims,
+    Float,
+    IArg,
+    IArgs,
+    IFlag,
+    Index,
+    IndexList,
+    Number,
+    NumberList,
+    OwnData,
+    OwnNumber,
+    SArg,
+    Scalar,
+    SizingIndex,
+    TArg,
+)
+from opwire_ops.graph.forms import Form
+from opwire_ops.graph.op import Example, Gradients, Op, Variadic
+from opwire_ops.graph.tensors import Tensor
+
+__all__ = [
+    "AnySpec",
+    "Array",
+    "Axes",
+    "BArg",
+    "Binary",
+    "Bits",
+    "Condition",
+    "DArg",
+    "Data",
+    "DataList",
+    "DataSpec",
+    "Dims",
+    "ExactBinary",
+    "ExactUnary",
+    "Example",
+    "Float",
+    "Form",
+    "Formula",
+    "Gradients",
+    "IArg",
+    "IArgs",
+    "IFlag",
+    "Index",
+    "IndexList",
+    "Number",
+    "NumberList",
+    "Op",
+    "OwnData",
+    "OwnNumber",
+    "RealFormula",
+    "SArg",
+    "Scalar",
+    "SizingIndex",
+    "Spec",
+    "TArg",
+    "Tensor",
+    "Unary",
+    "Variadic",
+    "axes_of",
+    "axis_of",
+    "broadcast",
+    "check_deadline",
+    "count_in",
+    "scalar_in",
+    "shape_in",
+    "spec_of",
+]

@@ -1,0 +1,1 @@
+"""Slices, masks, and ops that place values by their indices."""

@@ -1,0 +1,1 @@
+"""Linear algebra: diagonals, products, factorizations and solvers."""

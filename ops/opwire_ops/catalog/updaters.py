@@ -1,0 +1,1 @@
+"""Optimizers' steps, each of which gives an update and the optimizer's new state."""
