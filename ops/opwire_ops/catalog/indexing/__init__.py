@@ -1,1 +1,3 @@
 """Slices, masks, and ops that place values by their indices."""
+
+from opwire_ops.catalog.indexing.slices import *  # noqa: F403
