@@ -38,6 +38,13 @@ class Elementwise(Op):
         return gradients
 
 
+class Stepwise(Elementwise):
+    """A function that is constant between its jumps, so that its gradient is 0."""
+
+    def _vjp(self, seed: Tensor) -> Gradients:
+        return {operand.label: ops.ZerosLike(operand.tensor) for operand in self._operands}
+
+
 class Unary(Elementwise, RealFunction):
     """A function of `x` that is computed in float64 and rounded once. Integers give float64."""
 
@@ -66,6 +73,13 @@ class Exact(Elementwise):
 
     def _compute(self, *arrays: Array) -> list[Array]:
         return [self._function(*arrays)]
+
+
+class Predicate(Exact):
+    """A function whose result is bools."""
+
+    def _dtype(self, dtype: str) -> str:
+        return "bool"
 
 
 class ExactUnary(Exact):

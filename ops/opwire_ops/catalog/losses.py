@@ -7,7 +7,7 @@ from opwire_ops.graph.op import Example
 from opwire_ops.graph.tensors import Tensor
 
 
-class L2Loss(RealFormula, name="l2_loss", tensorflow=["L2Loss"]):
+class L2Loss(RealFormula, name="l2_loss"):
     """Half of the sum of the squares of `x`."""
 
     x: Number

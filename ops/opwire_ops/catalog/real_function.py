@@ -18,20 +18,25 @@ class RealFunction(Op):
     """A function of broadcast inputs. The result has the last input's dtype, or float64 for integers."""
 
     _function: ClassVar[Callable[..., Any]]  # a ufunc or a method, which gets a flat float64 block of each input
+    _keeps_integers: ClassVar[bool] = False  # integer data is computed in its own dtype instead
+
+    def _dtype(self, dtype: str) -> str:
+        """The result's dtype, given the last input's."""
+        return dtype if self._keeps_integers else dtypes.real(dtype)
 
     def _infer(self, *specs: Spec) -> list[Spec]:
         shapes = {operand.label: spec.shape for operand, spec in zip(self._operands, specs, strict=True)}
-        return [Spec(dtypes.real(specs[-1].dtype), broadcast(**shapes))]
+        return [Spec(self._dtype(specs[-1].dtype), broadcast(**shapes))]
 
     def _compute(self, *arrays: Array) -> list[Array]:
-        dtype = dtypes.real(dtypes.name_of(arrays[-1].dtype))
+        dtype = self._dtype(dtypes.name_of(arrays[-1].dtype))
         out = np.empty(np.broadcast_shapes(*(array.shape for array in arrays)), dtypes.NUMPY[dtype])
         access: list[Any] = [["readonly"]] * len(arrays) + [["writeonly"]]
         with np.nditer(
             [*arrays, out],
             flags=["buffered", "external_loop", "zerosize_ok"],
             op_flags=access,
-            op_dtypes=[np.float64] * len(arrays) + [out.dtype],
+            op_dtypes=[np.float64 if dtype in dtypes.FLOATS else out.dtype] * len(arrays) + [out.dtype],
             casting="unsafe",
             buffersize=_BLOCK,
         ) as blocks:

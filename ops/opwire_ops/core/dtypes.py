@@ -19,6 +19,7 @@ GROUPS: dict[tuple[str, ...], str] = {
     ALL: "numeric or bool",
     NUMBERS: "numeric",
     INTEGERS: "integer",
+    ("bool", *INTEGERS): "integer or bool",
     FLOATS: "float",
     ("bool",): "bool",
 }

@@ -127,7 +127,7 @@ def _dtype_for(role: Input, numbers: Untyped, shared: str | None) -> str:
     if role.dtypes == ("bool",):
         return "bool"
     if shared or role.dtypes != dtypes.INTEGERS:
-        return shared or numbers.written or "float64"
+        return shared or numbers.written or ("float64" if "float64" in role.dtypes else "int64")
     if numbers.values.dtype == np.uint64:
         return "uint64"
     if role.kind == "index" and numbers.values.dtype == np.float64:

@@ -1,10 +1,9 @@
-"""Elementwise ops on one tensor."""
+"""Ops that give `x` itself, or `x` in another dtype."""
 
 import numpy as np
 
-from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import spec_of
-from opwire_ops.catalog.elementwise import ExactUnary, Unary
+from opwire_ops.catalog.elementwise import ExactUnary
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.spec import Spec
@@ -14,54 +13,18 @@ from opwire_ops.graph.op import Example, Gradients, Op
 from opwire_ops.graph.tensors import Tensor
 
 
-class Neg(ExactUnary, name="neg", onnx=["Neg"], tensorflow=["Neg"]):
-    """`-x`, which wraps for unsigned integers."""
+class Identity(ExactUnary, name="identity", synonyms=["linear"]):
+    """`x`, unchanged."""
 
-    _function = np.negative
-    examples = [Example(x=[2, -3, 0], result=[-2, 3, 0])]
+    x: Data
 
-    def _vjp(self, seed: Tensor) -> Gradients:
-        return {"x": -seed}
+    examples = [Example(x=[1, 2], result=[1, 2])]
 
-
-class Exp(Unary, name="exp", onnx=["Exp"], tensorflow=["Exp"]):
-    """e to the power `x`."""
-
-    _function = np.exp
-    examples = [Example(x=[0, 1], result=[1.0, 2.718281828459045])]
+    def _function(self, x: Array) -> Array:
+        return x
 
     def _vjp(self, seed: Tensor) -> Gradients:
-        return {"x": seed * self}
-
-
-class Log(Unary, name="log", onnx=["Log"], tensorflow=["Log"]):
-    """The natural logarithm of `x`."""
-
-    _function = np.log
-    examples = [Example(x=[1, 2], result=[0.0, 0.6931471805599453])]
-
-    def _vjp(self, seed: Tensor) -> Gradients:
-        return {"x": seed / self.x}
-
-
-class Sqrt(Unary, name="sqrt", onnx=["Sqrt"], tensorflow=["Sqrt"]):
-    """The square root of `x`."""
-
-    _function = np.sqrt
-    examples = [Example(x=[4, 9], result=[2.0, 3.0])]
-
-    def _vjp(self, seed: Tensor) -> Gradients:
-        return {"x": seed / (2 * self)}
-
-
-class Tanh(Unary, name="tanh", onnx=["Tanh"], tensorflow=["Tanh"]):
-    """The hyperbolic tangent of `x`."""
-
-    _function = np.tanh
-    examples = [Example(x=[0, 1], result=[0.0, 0.7615941559557649])]
-
-    def _derivative(self, x: Tensor, result: Tensor) -> Tensor:
-        return 4 * ops.Sigmoid(2 * x) * ops.Sigmoid(-2 * x)  # 1 - result * result would cancel for large x
+        return {"x": seed}
 
 
 class StopGradient(Op, name="stop_gradient", synonyms=["StopGradient"], tensorflow=["StopGradient"]):

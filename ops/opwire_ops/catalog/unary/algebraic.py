@@ -1,0 +1,92 @@
+"""Signs, powers and roots."""
+
+import numpy as np
+
+from opwire_ops.catalog.elementwise import ExactUnary, Stepwise, Unary
+from opwire_ops.core.dtypes import Array
+from opwire_ops.graph.op import Example, Gradients
+from opwire_ops.graph.tensors import Tensor
+
+
+class Neg(ExactUnary, name="neg", onnx=["Neg"], tensorflow=["Neg"]):
+    """`-x`, which wraps for unsigned integers."""
+
+    _function = np.negative
+    examples = [Example(x=[2, -3, 0], result=[-2, 3, 0])]
+
+    def _vjp(self, seed: Tensor) -> Gradients:
+        return {"x": -seed}
+
+
+class Abs(ExactUnary, name="abs"):
+    """`|x|`. The lowest value of a signed integer dtype wraps to itself. The gradient at 0 is 0."""
+
+    _function = np.absolute
+    examples = [Example(x=[2, -3], result=[2, 3])]
+
+    def _vjp(self, seed: Tensor) -> Gradients:
+        return {"x": seed * Sign(self.x)}
+
+
+class Sign(Stepwise, ExactUnary, name="sign"):
+    """-1, 0 or 1, as `x` is negative, zero or positive."""
+
+    _function = np.sign
+    _unlike_nd4j = "The sign of NaN is NaN; in ND4J it is 0."
+    examples = [Example(x=[2, -3], result=[1, -1])]
+
+
+class Square(ExactUnary, name="square"):
+    """`x * x`."""
+
+    _function = np.square
+    examples = [Example(x=[2, -3], result=[4, 9])]
+
+    def _derivative(self, x: Tensor, result: Tensor) -> Tensor:
+        return 2 * x
+
+
+class Cube(Unary, name="cube"):
+    """`x * x * x`."""
+
+    _keeps_integers = True
+    examples = [Example(x=[2, -3], result=[8, -27])]
+
+    def _function(self, x: Array) -> Array:
+        return np.asarray(x * x * x)
+
+    def _derivative(self, x: Tensor, result: Tensor) -> Tensor:
+        return 3 * Square(x)
+
+
+class Reciprocal(Unary, name="Reciprocal"):
+    """`1 / x`, which is float64 for integers."""
+
+    _function = np.reciprocal
+    _unlike_nd4j = "ND4J keeps an integer dtype, and drops the fraction."
+    examples = [Example(x=[2, -4], result=[0.5, -0.25])]
+
+    def _derivative(self, x: Tensor, result: Tensor) -> Tensor:
+        return -Square(result)
+
+
+class Sqrt(Unary, name="sqrt", onnx=["Sqrt"], tensorflow=["Sqrt"]):
+    """The square root of `x`."""
+
+    _function = np.sqrt
+    examples = [Example(x=[4, 9], result=[2.0, 3.0])]
+
+    def _vjp(self, seed: Tensor) -> Gradients:
+        return {"x": seed / (2 * self)}
+
+
+class Rsqrt(Unary, name="rsqrt"):
+    """`1 / sqrt(x)`."""
+
+    examples = [Example(x=[4, 16], result=[0.5, 0.25])]
+
+    def _function(self, x: Array) -> Array:
+        return np.asarray(1 / np.sqrt(x))
+
+    def _derivative(self, x: Tensor, result: Tensor) -> Tensor:
+        return -0.5 * result / x
