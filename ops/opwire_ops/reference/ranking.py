@@ -40,7 +40,7 @@ def _block_size(k: int) -> int:
 
 
 def _top_of_block(block: Array, k: int) -> Array:
-    keys = _sortable(block)
+    keys = sortable(block)
     keys = -keys if keys.dtype.kind == "f" else ~keys  # these ascend, and no integer overflows
     kth = np.partition(keys, k - 1)[:, [k - 1]]
     chosen = keys <= kth
@@ -74,7 +74,7 @@ def distinct_values_scratch(count: int) -> int:
 
 def _first_appearances(values: Array) -> Array:
     """For each element, the index of the first one that equals it."""
-    order = _sortable(values).argsort(kind="stable")  # equal values are then a run, led by their first appearance
+    order = sortable(values).argsort(kind="stable")  # equal values are then a run, led by their first appearance
     firsts = np.empty(len(values), np.int64)
     leader = order[:1]
     for block in blocks(len(values)):
@@ -91,6 +91,6 @@ def _same(first: Array, second: Array) -> Array:
     return np.asarray((first == second) | ((first != first) & (second != second)))
 
 
-def _sortable(x: Array) -> Array:
+def sortable(x: Array) -> Array:
     """NumPy sorts NaN last only in its own float dtypes, so bfloat16 is widened."""
     return x.astype(np.float32) if dtypes.name_of(x.dtype) == "bfloat16" else x
