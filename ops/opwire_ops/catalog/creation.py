@@ -2,16 +2,35 @@
 
 import math
 from bisect import bisect_left
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
+from opwire_ops import catalog as ops
+from opwire_ops.catalog.calculus import spec_of, wide
+from opwire_ops.catalog.formula import Formula
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, TooLarge
-from opwire_ops.core.spec import Known, Spec, concrete, scalar_in, text
-from opwire_ops.graph.fields import Bound, DArg, DataSpec
+from opwire_ops.core.spec import (
+    Known,
+    Shape,
+    Spec,
+    axis_of,
+    broadcast,
+    concrete,
+    count_in,
+    scalar_in,
+    shape_in,
+    size_of,
+    text,
+)
+from opwire_ops.graph.fields import Axes, Bound, DArg, Data, DataSpec, Dims, IArg, Input, Number, Scalar
 from opwire_ops.graph.forms import Form
 from opwire_ops.graph.op import Example, Op
+from opwire_ops.graph.tensors import Tensor, TensorLike
+
+_SharedDims: TypeAlias = Annotated[TensorLike, Input("shape", dtypes.INTEGERS, shared=True, sets_shape=True)]
 
 
 class ZerosLike(Op, name="zeros_like", synonyms=["zeros_as", "zeroslike"], tensorflow=["ZerosLike"]):
@@ -27,6 +46,80 @@ class ZerosLike(Op, name="zeros_like", synonyms=["zeros_as", "zeroslike"], tenso
 
     def _compute(self, x: Spec) -> list[Array]:
         return [np.zeros(concrete(x.shape), dtypes.NUMPY[str(self.dtype or x.dtype)])]
+
+
+class OnesAs(ZerosLike, name="ones_as"):
+    """Ones with the shape of `x`, in its dtype unless `dtype` is given."""
+
+    examples = [Example(x=[[5, 7]], result=[[1, 1]])]
+
+    def _compute(self, x: Spec) -> list[Array]:
+        return [np.ones(concrete(x.shape), dtypes.NUMPY[str(self.dtype or x.dtype)])]
+
+
+class Fill(Formula, name="fill"):
+    """A tensor of `shape` that has `value` everywhere, cast to `dtype` if that is given.
+
+    In a descriptor, a value in tArgs gives float32, and one in iArgs gives int32.
+    """
+
+    shape: Dims
+    value: Data
+    dtype: DArg | None = None
+
+    _forms = [
+        Form(),
+        Form(inputs=["shape"], t_args=["value"], defaults={"dtype": "float32"}),
+        Form(inputs=["shape"], i_args=["value"], defaults={"dtype": "int32"}),
+    ]
+    _unlike_nd4j = "ND4J has no `dtype`."
+    examples = [Example(shape=[2, 2], value=7, result=[[7, 7], [7, 7]])]
+
+    def _check(self, shape: Spec, value: Spec) -> None:
+        shape_in("shape", shape)
+        scalar_in("value", value)
+
+    def _formula(self, shape: Tensor, value: Tensor) -> Tensor:
+        return ops.BroadcastTo(ops.Reshape(ops.Cast(value, self.dtype) if self.dtype else value, []), shape)
+
+
+class Eye(Op, name="eye"):
+    """A matrix with ones on its diagonal and zeros elsewhere, repeated over `batch_shape`.
+
+    The matrix is square unless `columns` is given.
+    """
+
+    rows: Scalar
+    columns: Scalar | None = None
+    batch_shape: Axes = ()
+    dtype: DArg = "float32"
+
+    # As with `reshape`, the iArgs may begin with an order in memory. Java sends zeros for sizes that are inputs.
+    _forms = [
+        *(
+            Form(i_args=[order, "rows", "columns", "*batch_shape"], t_args=["dtype"], convert=dict)
+            for order in (-99, -102)
+        ),
+        Form(inputs=["rows", "columns", "batch_shape"], t_args=["dtype"]),
+        Form(i_args=[0, 0, "*batch_shape"]),
+    ]
+    _unlike_nd4j = "`rows` and `columns` are an input each; ND4J also takes all the sizes in one vector."
+    examples = [Example(rows=2, columns=3, result=[[1.0, 0, 0], [0, 1, 0]])]
+
+    def _assign(self, given: dict[str, Any]) -> None:
+        """Fill in `columns`, since a descriptor cannot leave it out before `batch_shape`."""
+        super()._assign(given | {"columns": given.get("rows")} if given.get("columns") is None else given)
+
+    def _infer(self, rows: Spec, columns: Spec) -> list[Spec]:
+        batch = shape_in("batch_shape", Known(np.array(self.batch_shape, np.int64)))
+        return [Spec(self.dtype, (*batch, count_in("rows", rows), count_in("columns", columns)))]
+
+    def _compute(self, rows: Array, columns: Array) -> list[Array]:
+        height, width = rows.item(), columns.item()
+        result = np.zeros((*np.ravel(self.batch_shape), height, width), dtypes.NUMPY[str(self.dtype)])
+        if result.size:
+            result.reshape(-1, height * width)[:, : width * width : width + 1] = 1
+        return [result]
 
 
 class ShapeOf(Op, name="shape_of", synonyms=["shape"], onnx=["Shape"], tensorflow=["Shape"]):
@@ -47,6 +140,101 @@ class ShapeOf(Op, name="shape_of", synonyms=["shape"], onnx=["Shape"], tensorflo
 
     def _compute(self, x: Spec) -> list[Array]:
         return [np.array(x.shape, self.dtype or np.int64)]
+
+
+class _Measure(Op):
+    """A number that depends only on the shape of `x`. Inference knows it whenever it knows enough of that shape."""
+
+    x: DataSpec
+
+    _dtype = "int64"
+
+    def _measure(self, shape: Shape) -> int | None:
+        raise NotImplementedError
+
+    def _infer(self, x: Spec) -> list[Spec]:
+        return [Spec(self._dtype, ()) if self._measure(x.shape) is None else Known(*self._compute(x))]
+
+    def _compute(self, x: Spec) -> list[Array]:
+        return [np.array(self._measure(x.shape), self._dtype)]
+
+
+class Size(_Measure, name="size"):
+    """The number of values in `x`, as int64."""
+
+    examples = [Example(x=[[1, 2, 3], [4, 5, 6]], result=6)]
+
+    def _measure(self, shape: Shape) -> int | None:
+        if (size := size_of(shape)) and size >= 2**63:
+            raise DtypeMismatch(f"x has shape {text(shape)}, whose size int64 cannot hold")
+        return size
+
+
+class SizeAt(_Measure, name="size_at"):
+    """The size of one `axis` of `x`, as int64."""
+
+    axis: IArg
+
+    examples = [Example(x=[[1, 2, 3], [4, 5, 6]], axis=-1, result=3)]
+
+    def _measure(self, shape: Shape) -> int | None:
+        return shape[axis_of(self.axis, len(shape))]
+
+
+class Rank(_Measure, name="rank"):
+    """The number of axes of `x`, as int32."""
+
+    _dtype = "int32"
+    examples = [Example(x=[[1, 2, 3]], result=2)]
+
+    def _measure(self, shape: Shape) -> int:
+        return len(shape)
+
+
+class BroadcastDynamicShape(Op, name="broadcast_dynamic_shape"):
+    """The shape to which the shapes `x` and `y` broadcast."""
+
+    x: _SharedDims
+    y: _SharedDims
+
+    examples = [Example(x=[2, 1, 3], y=[4, 1], result=[2, 4, 3])]
+
+    def _infer(self, x: Spec, y: Spec) -> list[Spec]:
+        shape = broadcast(x=shape_in("x", x), y=shape_in("y", y))
+        return [Known(np.array(shape, object if None in shape else x.dtype), x.dtype)]
+
+    def _compute(self, x: Array, y: Array) -> list[Array]:
+        return [np.array(broadcast(x=shape_in("x", Known(x)), y=shape_in("y", Known(y))), x.dtype)]
+
+
+class LinSpace(Formula, name="lin_space"):
+    """`num` evenly spaced values from `start` to `stop`, with both ends, cast to `dtype` if that is given.
+
+    In a descriptor, ends in tArgs give float32.
+    """
+
+    start: Number
+    stop: Number
+    num: Scalar
+    dtype: DArg | None = None
+
+    _forms = [Form(), Form(inputs=[], t_args=["start", "stop"], defaults={"dtype": "float32"})]
+    _unlike_nd4j = (
+        "Integer ends give float64, and `dtype` always applies. When the ends are inputs, ND4J gives their dtype. "
+        "The last value is exactly `stop`."
+    )
+    examples = [Example(start=1, stop=2, num=5, result=[1, 1.25, 1.5, 1.75, 2])]
+
+    def _check(self, start: Spec, stop: Spec, num: Spec) -> None:
+        scalar_in("start", start)
+        scalar_in("stop", stop)
+        count_in("num", num)
+
+    def _formula(self, start: Tensor, stop: Tensor, num: Tensor) -> Tensor:
+        first, last = ops.Reshape(wide(start), []), ops.Reshape(wide(stop), [])
+        steps, intervals = Range(0, num, dtype="float64"), ops.Maximum(wide(num) - 1, 1)
+        values = ops.Select(ops.Equals(steps, intervals), last, first + steps * ((last - first) / intervals))
+        return ops.Cast(values, self.dtype or dtypes.real(spec_of(start).dtype))
 
 
 class Range(Op, name="range", onnx=["Range"], tensorflow=["Range"]):

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, SupportsIndex, TypeAlias
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
-from opwire_ops.core.errors import InvalidArgument, ShapeMismatch, show
+from opwire_ops.core.errors import InvalidArgument, OpwireError, ShapeMismatch, show
 from opwire_ops.core.limits import MAX_RANK
 
 Dim: TypeAlias = int | None
@@ -139,6 +140,15 @@ def require_rank(name: str, spec: Spec, least: int) -> None:
         raise ShapeMismatch(f"{name} has shape {text(spec.shape)}, expected rank {least} or more")
 
 
+def require_each(
+    name: str, values: Array, valid: Array, expected: str, error: type[OpwireError] = InvalidArgument
+) -> None:
+    """Raise for the first of `values` that is not `valid`, and say where it is."""
+    if not valid.all():
+        where = tuple(map(int, np.unravel_index(valid.argmin(), valid.shape)))
+        raise error(f"{name}{list(where) if where else ''} = {values[where]}, expected {expected}")
+
+
 def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise InvalidArgument(f"axis {axis} is out of range for rank {rank}")
@@ -161,6 +171,11 @@ def scalar_in(name: str, spec: Spec) -> Any:
     if spec.shape not in ((), (1,), (None,)):
         raise ShapeMismatch(f"{name} has shape {text(spec.shape)}, expected a scalar")
     return spec.values.item() if isinstance(spec, Known) else None
+
+
+def values_in(spec: Spec) -> Array | None:
+    """The values that an input holds, or None if any of them is not known yet."""
+    return spec.values if isinstance(spec, Known) and spec.values.dtype != object else None
 
 
 def count_in(name: str, spec: Spec) -> Dim:

@@ -11,7 +11,17 @@ from tests.support.references import reference_of
 from tests.support.samples import EXAMPLES, assert_inferred, mapped, rounded, typed
 
 random = np.random.default_rng(3)
-DIFFERENTIABLE = [case for case in EXAMPLES if case.values[0].schema["differentiable"]]
+
+
+def has_gradient(op, example):
+    return op.schema["differentiable"] and variables(typed(op(**example.fields)))
+
+
+def variables(op):
+    return reference_of(type(op)).variables(op)
+
+
+DIFFERENTIABLE = [case for case in EXAMPLES if has_gradient(*case.values)]
 
 
 def normal(*shape):
@@ -56,10 +66,6 @@ def hard_cases():
         yield op(normal(2, 1, 3), normal(4, 1) + 3)
     for x, y in [((3,), (3,)), ((3,), (2, 3, 3)), ((2, 3, 3), (3,)), ((2, 1, 3, 3), (2, 3, 3))]:
         yield from (ow.Matmul(normal(*x), normal(*y), *flags, alpha=0.5) for flags in np.ndindex(2, 2, 2))
-
-
-def variables(op):
-    return reference_of(type(op)).variables(op)
 
 
 @pytest.mark.parametrize(("op", "example"), DIFFERENTIABLE)

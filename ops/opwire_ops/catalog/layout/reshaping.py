@@ -1,19 +1,13 @@
-"""Ops that rearrange, repeat or join values without changing them."""
-
-from typing import Any
+"""Ops that add, drop, merge or reorder axes."""
 
 import numpy as np
 
 from opwire_ops import catalog as ops
-from opwire_ops.catalog.calculus import rank_of
 from opwire_ops.core.dtypes import Array
-from opwire_ops.core.errors import InvalidArgument, ShapeMismatch, within
+from opwire_ops.core.errors import InvalidArgument, ShapeMismatch
 from opwire_ops.core.spec import (
-    Shape,
     Spec,
-    agree,
     axes_of,
-    axis_of,
     dims_in,
     require_broadcast,
     shape_in,
@@ -21,11 +15,10 @@ from opwire_ops.core.spec import (
     text,
     unknown_rank,
 )
-from opwire_ops.graph.fields import Axes, Data, DataList, Dims, IArg
+from opwire_ops.graph.fields import Axes, Data, Dims
 from opwire_ops.graph.forms import Form
-from opwire_ops.graph.inference import static_spec
-from opwire_ops.graph.op import Example, Gradients, Op, Variadic
-from opwire_ops.graph.tensors import Tensor, TensorLike
+from opwire_ops.graph.op import Example, Gradients, Op
+from opwire_ops.graph.tensors import Tensor
 
 
 class _Reshaping(Op):
@@ -137,6 +130,12 @@ class Permute(Op, name="permute", onnx=["Transpose"], tensorflow=["Transpose"]):
         return {"x": Permute(seed, np.argsort(self._order(np.size(self.axes))).tolist())}
 
 
+class Transpose(Permute, name="transpose"):
+    """`x` with its axes reversed, or in the order `axes` if they are given. It is the same as `permute`."""
+
+    examples = [Example(x=[[1, 2, 3], [4, 5, 6]], result=[[1, 4], [2, 5], [3, 6]])]
+
+
 class BroadcastTo(Op, name="broadcast_to", onnx=["Expand"], tensorflow=["BroadcastTo"]):
     """`x` repeated to fill `shape`, by NumPy's broadcasting."""
 
@@ -155,106 +154,3 @@ class BroadcastTo(Op, name="broadcast_to", onnx=["Expand"], tensorflow=["Broadca
 
     def _vjp(self, seed: Tensor) -> Gradients:
         return {"x": ops.SumTo(seed, ops.ShapeOf(self.x))}
-
-
-class Concat(
-    Variadic,
-    name="concat",
-    synonyms=["ParallelConcat", "concat_v2", "concatv2"],
-    onnx=["Concat"],
-    tensorflow=["ConcatV2"],
-    init=False,
-):
-    """`inputs` joined along `axis`. A scalar counts as a vector of one value."""
-
-    inputs: DataList
-    axis: IArg = 0
-
-    _forms = [Form(), Form(b_args=[False]), Form(inputs=["*inputs", "axis"], b_args=[True])]
-    examples = [Example(inputs=[[[1], [2]], [[3, 4], [5, 6]]], axis=-1, result=[[1, 3, 4], [2, 5, 6]])]
-
-    def _infer(self, *inputs: Spec) -> list[Spec]:
-        inputs = tuple(spec if spec.shape else Spec(spec.dtype, [1]) for spec in inputs)
-        axis = axis_of(self.axis, len(inputs[0].shape))
-        shape: Shape = inputs[0].shape
-        for position, spec in enumerate(inputs):
-            expected = (*shape[:axis], None, *shape[axis + 1 :])
-            shape = agree(f"inputs[{position}]", spec.shape, expected, "like the inputs before it")
-        lengths = [length for spec in inputs if (length := spec.shape[axis]) is not None]
-        total = sum(lengths) if len(lengths) == len(inputs) else None
-        return [Spec(inputs[0].dtype, (*shape[:axis], total, *shape[axis + 1 :]))]
-
-    def _compute(self, *inputs: Array) -> list[Array]:
-        return [np.concatenate([np.atleast_1d(x) for x in inputs], self.axis)]
-
-    def _vjp(self, seed: Tensor) -> Gradients:
-        parts = []
-        start: TensorLike = 0
-        for x in self.inputs:
-            shape = ops.ShapeOf(x)
-            end = ops.Add(ops.Gather(shape, self.axis) if rank_of(x) else 1, start)
-            parts.append(Reshape(ops.Gather(seed, ops.Range(start, end), self.axis), shape))
-            start = end
-        return {"inputs": parts}
-
-
-class Stack(Variadic, name="stack", synonyms=["pack", "Pack"], tensorflow=["Pack"], init=False):
-    """`inputs`, which have one shape, joined along a new `axis` of the result."""
-
-    inputs: DataList
-    axis: IArg = 0
-
-    examples = [Example(inputs=[[1, 2], [3, 4]], axis=1, result=[[1, 3], [2, 4]])]
-
-    def _infer(self, *inputs: Spec) -> list[Spec]:
-        shape = inputs[0].shape
-        for position, spec in enumerate(inputs):
-            shape = agree(f"inputs[{position}]", spec.shape, shape, "like the inputs before it")
-        axis = axis_of(self.axis, len(shape) + 1)
-        return [Spec(inputs[0].dtype, (*shape[:axis], len(inputs), *shape[axis:]))]
-
-    def _compute(self, *inputs: Array) -> list[Array]:
-        return [np.stack(inputs, self.axis)]
-
-    def _vjp(self, seed: Tensor) -> Gradients:
-        return {"inputs": list(Unstack(seed, self.axis, len(self.inputs)))}
-
-
-class Unstack(Op, name="unstack", synonyms=["unpack"], tensorflow=["Unpack"]):
-    """The slices of `x` along `axis`, each as an output.
-
-    `num` is the size of that axis. It must be given if the size is open, or if `x` is a stored tensor on a server.
-    """
-
-    x: Data
-    axis: IArg = 0
-    num: IArg | None = None
-
-    _num_outputs = -1
-    _unlike_nd4j = "ND4J has no `num`."
-    examples = [Example(x=[[1, 2], [3, 4]], axis=1, results=[[1, 3], [2, 4]])]
-
-    def _implied(self) -> dict[str, Any]:
-        if self.num is not None:
-            return {}
-        with within("without num"):
-            shape = static_spec(self.x).shape
-        if (size := shape[axis_of(self.axis, len(shape))]) is None:
-            raise InvalidArgument(f"axis {self.axis} of x is open, so num must say how many outputs there are")
-        return {"num": size}
-
-    @property
-    def _output_count(self) -> int:
-        return self.num or 0
-
-    def _infer(self, x: Spec) -> list[Spec]:
-        axis = axis_of(self.axis, len(x.shape))
-        if x.shape[axis] not in (self.num, None):
-            raise ShapeMismatch(f"axis {self.axis} of x has size {x.shape[axis]}, expected num = {self.num}")
-        return [Spec(x.dtype, x.shape[:axis] + x.shape[axis + 1 :])] * self._output_count
-
-    def _compute(self, x: Array) -> list[Array]:
-        return [part.copy() for part in np.unstack(x, axis=self.axis)]  # a view would keep all of x in memory
-
-    def _vjp(self, *seeds: Tensor) -> Gradients:
-        return {"x": Stack(inputs=seeds, axis=self.axis)}
