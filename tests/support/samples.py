@@ -90,3 +90,8 @@ def rounded(value, dtype):
     with np.errstate(all="ignore"):
         place = np.maximum(np.frexp(value)[1] - digits, least)
         return np.asarray(np.ldexp(np.rint(np.ldexp(value, -place)), place)).astype(dtypes.NUMPY[dtype])
+
+
+def wrapped(integers, dtype):
+    """Python's integers, of any size, as they wrap in `dtype`."""
+    return (np.array(integers, object) % 2**64).astype(np.uint64).astype(dtype)

@@ -43,3 +43,24 @@ def test_no_gradient_passes_a_stop_even_to_an_op_that_has_none():
     y = x * opwire.StopGradient(opwire.Floordiv(x, 2))
     assert_same(run(y), np.array([3.0, 10.0]))
     assert_same(run(opwire.grad(y, x)), np.array([1.0, 2.0]))
+
+
+@pytest.mark.parametrize("dtype", dtypes.INTEGERS)
+def test_rounding_leaves_integers_as_they_are(dtype):
+    x = np.array(dtypes.finite_range(dtype), dtype)
+    for op in opwire.Floor, opwire.Ceil, opwire.Round, opwire.Rint:
+        assert_same(run(op(x)), x)
+
+
+def test_round_keeps_floats_that_are_whole_already():
+    x = np.array([2.0**52 + 1, -(2.0**53) + 1, 1e308, math.inf, math.nan])
+    assert_same(run(opwire.Round(x)), x)
+
+
+@floats
+def test_check_numerics_names_the_first_bad_value(dtype):
+    x = rounded([[1, 2], [-math.inf, math.nan]], dtype)
+    with pytest.raises(opwire.InvalidArgument, match=r"check_numerics: the loss: x\[1, 0\] = -inf is not finite"):
+        run(opwire.build("check_numerics", [x], s_args=["the loss"]))
+    with pytest.raises(opwire.InvalidArgument, match="check_numerics: x = nan is not finite"):
+        run(opwire.CheckNumerics(x[1, 1]))

@@ -40,6 +40,7 @@ def hungry_ops(dtype):
     yield from (ow.TopK(x, SIZE), ow.TopK(x[:, None], 1), ow.Unique(x), ow.Cast(ids / 2, dtype))
     yield from (ow.TopK(x, 5), ow.TopK(x, SIZE // 20), ow.TopK(np.zeros_like(x), 5), ow.TopK(np.zeros_like(square), 5))
     yield from (ow.Matmul(column, column, transpose_y=1, transpose_z=flag) for flag in (0, 1))
+    yield from (ow.ThresholdedRelu(x), ow.ClipByValue(x, x, x), ow.Relu6(x))
     if dtype in dtypes.FLOATS:
         yield ow.Range(x[0], 1, 1 / SIZE)
 
