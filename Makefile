@@ -30,6 +30,7 @@ bench: $(VENV)/with-server $(VENV)/with-test $(VENV)/with-bench
 	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.wire
 	$(BIN)/python -m benchmarks.store
+	$(BIN)/python -m benchmarks.files
 
 docs: $(VENV)/with-server
 	$(BIN)/python tools/write_docs.py

@@ -72,6 +72,7 @@ def soak(seconds: float, times: float, budget: int, largest: int, calibration: i
         probes = {name: probing.submit(probe, server.port, pid, name, seconds) for name in _PROBES}
         offered = uvloop.run(clients.offer(round(times * capacity * seconds), times * capacity))
         clients.finish()
+        results = sum(count for (_, _, outcome), count in clients.outcomes.items() if outcome == RIGHT) / seconds
         samples = {name: future.result() for name, future in probes.items()}
         time.sleep(2)
         peak, after, failures = memory(pid, "VmHWM"), memory(pid, "VmRSS"), server.log.count(" failed.")
@@ -80,14 +81,20 @@ def soak(seconds: float, times: float, budget: int, largest: int, calibration: i
     thirds = [np.median(part) for part in np.array_split(samples["health"][:, 2], 3)]
     print_heading("measure", "result")
     print_row("capacity; offered", f"{capacity:.0f}/s; {offered:.0f}/s, {offered / capacity:.2f} times")
+    print_row("results", f"{results:.0f}/s, {results / capacity:.0%} of the capacity")
     print_row("memory: idle; budget; peak; afterwards", _in_mib(idle, budget, peak, after))
     print_row("median memory in each third of the run", _in_mib(*thirds))
     for name, rows in samples.items():
-        latencies = "; ".join(f"{1000 * x:.0f}" for x in np.percentile(rows[:, 0], [50, 99, 100]))
-        print_row(f"{name}: median; p99; worst", f"{latencies} ms, {np.sum(rows[:, 1] != 200)} of {len(rows)} refused")
+        latencies = "; ".join(f"{1000 * x:.0f}" for x in np.percentile(_admitted(rows), [50, 99, 100]))
+        print_row(
+            f"admitted {name}: median; p99; worst",
+            f"{latencies} ms, {np.sum(rows[:, 1] != 200)} of {len(rows)} refused",
+        )
     checks = {
         "the load was offered": offered > 0.95 * times * capacity,
         "every answer is right, or a proper refusal": not (clients.wrong or failures),
+        "results are at least 70% of the capacity": results >= 0.7 * capacity,
+        "an admitted small request has a p99 under 1 s": np.percentile(_admitted(samples["small request"]), 99) < 1,
         "memory stays within the budget and the idle size": peak <= idle + budget,
         "memory does not creep": thirds[2] - thirds[0] < _CREEP * budget,
         "health always answers, with a p99 under 250 ms": (samples["health"][:, 1] == 200).all()
@@ -98,6 +105,11 @@ def soak(seconds: float, times: float, budget: int, largest: int, calibration: i
     for outcome, count in clients.wrong.most_common(20):
         print(f"{count} times: {outcome}")
     return all(checks.values())
+
+
+def _admitted(samples: np.ndarray) -> np.ndarray:
+    """The latencies of the probes that got any answer but 503."""
+    return samples[samples[:, 1] != 503, 0]
 
 
 def _print_outcomes(outcomes: Counter[tuple[str, str, str]], sizes: dict[str, int]) -> None:

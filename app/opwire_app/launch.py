@@ -13,9 +13,8 @@ import sys
 import tempfile
 import threading
 from concurrent.futures import Future
-from contextlib import nullcontext
+from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -23,6 +22,7 @@ import uvicorn
 from pydantic import ValidationError
 from pydantic_settings import CliSettingsSource, SettingsError
 from uvicorn.config import STARTUP_FAILURE
+from uvicorn.supervisors import Multiprocess
 
 from opwire_app.protocol import Protocol
 from opwire_app.settings import Settings
@@ -42,8 +42,9 @@ _LOGGING = {
     "loggers": {name: {"handlers": ["stderr"], "level": "INFO"} for name in ("opwire", "uvicorn")},
 }
 
-_SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # the variable that names a folder for all the workers
-_FAILED = "failed"  # a file in it, since uvicorn exits 0 when one of several workers has failed to start
+# uvloop accepts one connection for each listening socket in a turn, and a busy server's turns are long. With only one,
+# new connections and health probes would wait in the kernel for seconds. benchmarks/overload.py sets the number.
+_LISTENERS = 64
 
 _log = logging.getLogger("opwire")
 
@@ -52,33 +53,41 @@ def serve(flags: list[str]) -> None:
     """Serves with these command-line flags until it is told to stop."""
     logging.config.dictConfig(_LOGGING)
     settings = read_settings(flags)
-    _check_access(settings)
+    listener = _listen(settings.host, settings.port)
+    _check_access(settings, listener.getsockname()[0])
     settings = _check_store(settings)
     os.environ.update(settings.as_environment())  # each worker builds its own app from there
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn drains first, and then raises the signal again
-    with tempfile.TemporaryDirectory(prefix="opwire-") if settings.workers > 1 else nullcontext() as shared:
-        if shared:
-            os.environ[_SHARED_FOLDER] = shared
-        uvicorn.run(
-            "opwire_app.launch:worker_app",
-            factory=True,
-            host=settings.host,
-            port=settings.port,
-            workers=settings.workers,
-            ssl_certfile=settings.tls_cert,
-            ssl_keyfile=settings.tls_key,
-            log_config=_LOGGING,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            http=partial(Protocol, timeout=settings.timeout),  # type: ignore[arg-type]
-            ws="none",
-            timeout_lame_duck=1,
-            timeout_graceful_shutdown=math.ceil(3 * settings.timeout),
-            timeout_worker_healthcheck=max(30, math.ceil(settings.timeout)),
-        )
-        if shared and Path(shared, _FAILED).exists():
-            sys.exit(STARTUP_FAILURE)
+    config = uvicorn.Config(
+        "opwire_app.launch:worker_app",
+        factory=True,
+        workers=settings.workers,
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+        log_config=_LOGGING,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        http=partial(Protocol, timeout=settings.timeout),  # type: ignore[arg-type]
+        ws="none",
+        timeout_lame_duck=1,
+        timeout_graceful_shutdown=math.ceil(3 * settings.timeout),
+        timeout_worker_healthcheck=max(30, math.ceil(settings.timeout)),
+    )
+    address = f"[{settings.host}]" if ":" in settings.host else settings.host
+    _log.info("Serving on %s://%s:%d.", "https" if config.is_ssl else "http", address, listener.getsockname()[1])
+    _run(config, [listener, *(listener.dup() for _ in range(_LISTENERS - 1))])
+
+
+def _run(config: uvicorn.Config, sockets: list[socket.socket]) -> None:
+    if config.workers == 1:
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run(sockets)
+        return
+    with tempfile.TemporaryDirectory(prefix="opwire-") as os.environ["PROMETHEUS_MULTIPROC_DIR"]:
+        (supervisor := Multiprocess(config, sockets)).run()
+    if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
+        sys.exit(STARTUP_FAILURE)
 
 
 def worker_app() -> "FastAPI":
@@ -98,8 +107,6 @@ def worker_app() -> "FastAPI":
 
 def _after_warm_up(warm_up: Future[None]) -> None:
     if warm_up.exception():
-        if shared := os.environ.get(_SHARED_FOLDER):
-            Path(shared, _FAILED).touch()
         os._exit(STARTUP_FAILURE)  # for which uvicorn starts no replacement. The store needs no shutdown.
     gc.freeze()  # Numba's many objects would otherwise be walked by every full collection
 
@@ -123,14 +130,15 @@ def _stop_with_launcher() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _check_access(settings: Settings) -> None:
-    """Checks the address, the tokens and the certificate now, so that a mistake is one line and not a log's end."""
-    host, port = settings.host, settings.port
+def _listen(host: str, port: int) -> socket.socket:
     try:
-        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
-            is_local = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, TypeError) as error:
         raise InvalidArgument(f"cannot listen on {show(host)}, port {port}: {error}") from None
+
+
+def _check_access(settings: Settings, address: str) -> None:
+    """Checks the tokens and the certificate now, so that a mistake is one line and not the end of a log."""
     if settings.token and settings.token == settings.read_token:
         raise InvalidArgument("--token and --read-token are the same, so every reader could write")
     if settings.tls_key and not settings.tls_cert:
@@ -145,8 +153,8 @@ def _check_access(settings: Settings) -> None:
     for name in ("OPWIRE_TOKEN", "OPWIRE_READ_TOKEN"):
         if os.environ.get(name) == "":  # as a misspelt shell variable leaves it
             _log.warning("%s is empty, which counts as not set.", name)
-    if not (is_local or settings.token or settings.read_token):
-        _log.warning("Listening on %s with no token: whoever can reach it may use it. Set OPWIRE_TOKEN.", host)
+    if not (ipaddress.ip_address(address).is_loopback or settings.token or settings.read_token):
+        _log.warning("Listening on %s with no token: whoever can reach it may use it. Set OPWIRE_TOKEN.", address)
 
 
 def _check_store(settings: Settings) -> Settings:

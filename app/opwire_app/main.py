@@ -43,9 +43,10 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     app.state.service = service
     app.add_middleware(RequestMiddleware, service=service)
-    for subject in (compute, graphs, tensors, status, open_inference, ops):  # routes are tried in this order
-        app.include_router(subject.router)
-    app.include_router(ops.router_of_each_op())
+    # Routes are tried in this order, which is also that of /docs.
+    routers = [compute.router, status.router, tensors.router, graphs.router, open_inference.router]
+    for router in [*routers, *ops.routers_of_families(), ops.router]:
+        app.include_router(router)
     openapi.describe_bodies(app)
     return app
 

@@ -64,7 +64,7 @@ class RequestMiddleware:
             return ErrorResponse(no_route(request))
         try:
             if path not in _ALWAYS_ADMITTED:
-                request.state.job.admit(size, decoding_cost(size, declared_type(request)))
+                await request.state.job.admit(size, decoding_cost(size, declared_type(request)))
         except Overloaded as error:
             await self._hold_back()
             return ErrorResponse(error)

@@ -8,6 +8,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match
+from starlette.types import Scope
 
 from opwire_app.api.responses import NegotiatedResponse
 from opwire_app.api.schemas.results import Error
@@ -51,6 +53,9 @@ class Router(APIRouter):
             generate_unique_id_function=lambda route: route.name,
             **options,
         )
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        return super().matches(scope) if self.prefix in scope["path"] else (Match.NONE, {})
 
     def add_api_route(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
         options["response_model_exclude_unset"] = True

@@ -5,67 +5,67 @@ these has its own queue. A cost is in the units of `opwire_ops.runtime.costs`, a
 """
 
 import asyncio
+import math
 import time
-from collections.abc import Callable, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from weakref import WeakValueDictionary
 
 from opwire_ops.core.errors import Overloaded
 
-T = TypeVar("T")
-
-INLINE_COST = 1 << 18  # of handing work to a thread; decoding or planning that costs less runs on the event loop
+INLINE_COST = 1 << 18  # of handing work to a thread; a step that costs less, and cannot block, runs on the event loop
 LIGHT_COST = 1 << 23  # the most that light work costs
 
 # benchmarks/overload.py sets these.
-_LIGHT_WAIT_SECONDS = 0.1  # the longest that each step of an admitted light request is expected to wait
-_SMALL_BODY_BYTES = 1 << 14
-_BODY_SHARE = 4  # bodies may take one part in so many of the memory; the rest is for the requests that run
+_STARTS_IN_A_TURN = 8
+_START_WAIT_SECONDS, _LIGHT_WAIT_SECONDS = 0.25, 0.1
+_BODY_SHARE = 4  # large bodies may take one part in so many of the memory, and small ones as much again
 
 _DISK_THREADS = 32
 
 
 class Queue:
-    """Requests that wait for something that `at_once` of them can have at a time. Only the event loop counts them."""
+    """Requests that wait for something that `at_once` of them can have at a time. Only the event loop counts them.
 
-    def __init__(self, at_once: int, max_waiting: int) -> None:
-        self.at_once, self._max_waiting = at_once, max_waiting
+    It is full when `max_waiting` wait, or when a newcomer could expect to wait for over `max_seconds`.
+    """
+
+    def __init__(self, at_once: int, max_waiting: int, max_seconds: float = math.inf) -> None:
+        self._at_once, self._max_waiting, self._max_seconds = at_once, max_waiting, max_seconds
+        self._seconds_a_place = 0.0  # a running mean of how long it takes to move up by one
         self.length = 0  # those that wait, and those whose turn it is
 
     @property
     def waiting(self) -> int:
-        return max(0, self.length - self.at_once)
+        return max(0, self.length - self._at_once)
 
     def require_room(self) -> None:
-        """Raises `Overloaded` if one more may not join."""
-        if self.length >= self.at_once + self._max_waiting:
+        """Raises `Overloaded` if it is full."""
+        if self.length >= self._at_once + self._max_waiting:
             raise Overloaded(f"the server is busy and {self._max_waiting} request(s) wait (max_queue); try again")
+        if self.waiting * self._seconds_a_place > self._max_seconds:
+            raise Overloaded(f"the server is busy and {self.waiting} request(s) wait; try again")
+
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        """Counts a request for as long as it waits or has its turn."""
+        self.length += 1
+        start, places = time.monotonic(), max(self.length, self._at_once)
+        try:
+            yield
+        finally:
+            self.length -= 1
+            seconds = min(time.monotonic() - start, 4 * self._max_seconds)  # a rare long one says little of the rest
+            self._seconds_a_place += (seconds / places - self._seconds_a_place) / 32
 
 
 class Pool(Queue):
-    """A queue for threads. With `max_seconds`, it is also full when the wait in it would be longer than that."""
+    """A queue for threads."""
 
-    def __init__(self, name: str, threads: int, max_waiting: int, max_seconds: float | None = None) -> None:
-        super().__init__(threads, max_waiting)
-        self._executor = ThreadPoolExecutor(threads, thread_name_prefix=f"opwire-{name}")
-        self._max_seconds = max_seconds
-        self._mean_seconds = 0.0  # that recent work has taken
-
-    def require_room(self) -> None:
-        super().require_room()
-        if self._max_seconds and self.waiting * self._mean_seconds / self.at_once > self._max_seconds:
-            raise Overloaded(f"the server is busy and {self.waiting} request(s) wait; try again")
-
-    def submit(self, work: Callable[[], T]) -> Future[T]:
-        return self._executor.submit(self._timed, work)
-
-    def _timed(self, work: Callable[[], T]) -> T:
-        start = time.monotonic()
-        try:
-            return work()
-        finally:  # a rare long one, such as a first import, says little about those that wait
-            self._mean_seconds += (min(time.monotonic() - start, _LIGHT_WAIT_SECONDS) - self._mean_seconds) / 32
+    def __init__(self, name: str, threads: int, max_waiting: int, max_seconds: float = math.inf) -> None:
+        super().__init__(threads, max_waiting, max_seconds)
+        self.executor = ThreadPoolExecutor(threads, thread_name_prefix=f"opwire-{name}")
 
 
 class Admission:
@@ -73,6 +73,7 @@ class Admission:
 
     def __init__(self, kernel_threads: int, max_queue: int, memory: int) -> None:
         threads = kernel_threads + 2  # so that a page fault or a misjudged cost leaves no core idle
+        self.to_start = Queue(_STARTS_IN_A_TURN, max_queue, _START_WAIT_SECONDS)
         self.light = Pool("light", threads, max_queue, _LIGHT_WAIT_SECONDS)
         self.heavy = Pool("heavy", threads, max_queue)
         self.disk = Pool("disk", _DISK_THREADS, max_queue)
@@ -80,21 +81,38 @@ class Admission:
         self.for_locks = Queue(threads, max_queue)
         self.body_bytes = 0  # that requests in flight hold
         self._max_body_bytes = memory // _BODY_SHARE
+        self._small_body_bytes = self._max_body_bytes // max(max_queue, 16)
+        self._starting = asyncio.Semaphore(_STARTS_IN_A_TURN)
         self._lines: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
     @property
     def waiting(self) -> int:
-        return self.for_locks.length + sum(pool.waiting for pool in (self.light, self.heavy, self.disk, self.compiler))
+        queues = self.to_start, self.light, self.heavy, self.disk, self.compiler
+        return self.for_locks.length + sum(queue.waiting for queue in queues)
 
     def pool_for(self, cost: float) -> Pool:
         return self.light if cost <= LIGHT_COST else self.heavy
 
+    def require_room_for_body(self, size: int) -> None:
+        """Raises `Overloaded` if bodies have their share of the memory, the rest of which is for running requests."""
+        if size > self._small_body_bytes and self.body_bytes > self._max_body_bytes:
+            raise Overloaded(f"the server is busy, and holds {self.body_bytes} bytes of other bodies; try again")
+
     def admit(self, body_size: int, cost: float) -> Pool:
         """The pool that a request with such a body starts in. Raises `Overloaded` if there is no room for it."""
-        if body_size > _SMALL_BODY_BYTES and self.body_bytes > self._max_body_bytes:
-            raise Overloaded(f"the server is busy, and holds {self.body_bytes} bytes of other bodies; try again")
+        self.require_room_for_body(body_size)
+        self.to_start.require_room()
         (pool := self.pool_for(cost)).require_room()
         return pool
+
+    async def wait_to_start(self) -> None:
+        """Lets a few requests start in each turn of the event loop.
+
+        A backlog then waits here, where it is counted, and not in long turns that would hold up health probes too.
+        """
+        with self.to_start.place():
+            async with self._starting:
+                await asyncio.sleep(0)
 
     def line_for(self, locks: Hashable) -> asyncio.Lock:
         """Requests that wait for the same locks stand in one line, and only the first of them polls."""

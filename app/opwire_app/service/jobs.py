@@ -2,10 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import contextmanager
-from functools import partial
+from contextlib import AbstractContextManager
 from typing import Any, Self, TypeVar
 
 import anyio
@@ -49,12 +48,15 @@ class Job:
         self.lease.release(self.lease.held)
         self._admission.body_bytes -= self._body_bytes
 
-    def admit(self, body_size: int, body_cost: float) -> None:
-        """Raises `Overloaded` if the request is to be refused on arrival."""
+    async def admit(self, body_size: int, body_cost: float) -> None:
+        """Waits for the request's turn to start. Raises `Overloaded` at once if it is to be refused."""
         self._admitted_to.add(self._admission.admit(body_size, body_cost))
+        await self._admission.wait_to_start()
 
     def hold_body(self, size: int) -> None:
         """Reserves memory until the body has this much."""
+        if not self._body_bytes:  # other bodies may have started since it arrived
+            self._admission.require_room_for_body(size)
         self.lease.reserve(more := size - self._body_bytes, "the body")
         self._body_bytes = size
         self._admission.body_bytes += more
@@ -70,8 +72,8 @@ class Job:
         self.deadline.at = time.monotonic() + self.service.settings.timeout
 
     async def run_or_inline(self, work: Callable[[], T], cost: float) -> T:
-        """As `run`, for work that cannot block. An idle server does it right here if a hand-over would cost more."""
-        if cost < INLINE_COST and not self._admission.light.length:
+        """As `run`, for work that cannot block. It is done right here if a hand-over would cost more."""
+        if cost < INLINE_COST:
             return work()
         return await self.run(work, cost)
 
@@ -103,10 +105,9 @@ class Job:
 
     async def _wait_for(self, locks: Locks) -> None:
         """Waits without a thread. Each try opens a file, so it is made on one."""
+        locks.release()  # only the first in the line may hold anything, or it would wait for those behind it
         line = self._admission.line_for((locks.shared, locks.exclusive))
         with self._place_in(self._admission.for_locks):
-            if line.locked():
-                locks.release()
             try:
                 async with asyncio.timeout(self.deadline.at - time.monotonic()), line:
                     while not await self.on_disk(locks.try_acquire):
@@ -117,7 +118,7 @@ class Job:
     async def run_in(self, pool: Pool, work: Callable[[], T]) -> T:
         """The result of `work`, from one of the pool's threads. Work that has started is always waited for."""
         with self._place_in(pool):
-            self._queued = queued = pool.submit(partial(self._before_deadline, work))
+            self._queued = queued = pool.executor.submit(self._before_deadline, work)
             done = asyncio.wrap_future(queued)
             try:
                 await asyncio.wait([done], timeout=self.deadline.at - time.monotonic())
@@ -129,7 +130,7 @@ class Job:
                 if not done.done() and not queued.cancel():  # it is using our memory and locks
                     with anyio.CancelScope(shield=True):
                         await asyncio.wait([done])
-                        done.exception()  # marks it as seen, in case this task is cancelled
+                done.cancel()  # changes no result, but keeps asyncio from logging a failure that nobody wants
         if queued.cancelled():
             self.deadline.check()
             raise _waited_too_long()
@@ -146,19 +147,14 @@ class Job:
         self.deadline.check()
         return work()
 
-    @contextmanager
-    def _place_in(self, queue: Queue) -> Iterator[None]:
+    def _place_in(self, queue: Queue) -> AbstractContextManager[None]:
         """A queue refuses a request only as it first arrives there, and never after it has waited in it."""
         if queue not in self._admitted_to:
             queue.require_room()
             self._admitted_to.add(queue)
         if self._watch is None or self._watch.done():
             self._watch = asyncio.create_task(self._abandon_when_gone())
-        queue.length += 1
-        try:
-            yield
-        finally:
-            queue.length -= 1
+        return queue.place()
 
 
 def _waited_too_long() -> DeadlineExceeded:

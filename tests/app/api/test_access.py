@@ -141,15 +141,10 @@ def test_bad_settings_are_one_line(flags, message):
 
 
 @pytest.mark.parametrize(("host", "token", "warns"), [("192.0.2.1", None, 1), ("192.0.2.1", "t", 0), ("::1", None, 0)])
-def test_listening_beyond_loopback_with_no_token_warns(host, token, warns, monkeypatch, caplog):
+def test_listening_beyond_loopback_with_no_token_warns(host, token, warns, caplog):
     from opwire_app import launch
 
-    class Listener(io.IOBase):
-        def getsockname(self):
-            return host, 8000
-
-    monkeypatch.setattr(socket, "create_server", lambda *_, **__: Listener())
-    launch._check_access(Settings(host=host, token=token))
+    launch._check_access(Settings(token=token), host)
     assert caplog.text.count("no token") == warns
 
 

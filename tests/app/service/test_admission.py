@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info
 
 import opwire
 from opwire_app import Settings, create_app
-from opwire_app.service.admission import Pool
+from opwire_app.service.admission import Queue
 from opwire_ops.core.deadline import Deadline
 from opwire_ops.kernels import jit
 from opwire_ops.store.locks import Locks
@@ -96,14 +96,27 @@ async def test_a_wait_in_the_queue_ends_at_the_timeout(serving):
         await app.statuses()
 
 
-def test_a_light_queue_is_full_once_its_wait_would_be_long():
-    pool = Pool("test", 1, max_waiting=1000, max_seconds=0.1)
-    pool.length = 100
-    pool.require_room()
+def test_a_queue_is_full_once_its_wait_would_be_long():
+    queue = Queue(1, max_waiting=1000, max_seconds=0.1)
     for _ in range(20):
-        pool.submit(lambda: time.sleep(0.01)).result()
-    with pytest.raises(opwire.Overloaded):
-        pool.require_room()
+        with queue.place():
+            time.sleep(0.01)
+    queue.require_room()
+    queue.length = 100
+    with pytest.raises(opwire.Overloaded, match="99 request"):
+        queue.require_room()
+
+
+async def test_a_probe_overtakes_a_backlog(serving):
+    answered = []
+
+    async def get(path):
+        await app.http.get(path)
+        answered.append(path)
+
+    async with serving() as app:
+        await asyncio.gather(*map(get, [*["/v2"] * 400, "/health/live"]))
+    assert answered.index("/health/live") < 100
 
 
 async def test_small_requests_do_not_wait_for_heavy_ones_whatever_inference_leaves_open(serving):
@@ -149,6 +162,17 @@ async def test_waiting_for_a_table_holds_no_thread_and_no_other_table(serving):
             assert (await app.http.get("/tensors/b")).json()["data"] == [1]
             assert waiters.length == 42
         assert await app.statuses() == [200] * 42
+
+
+async def test_many_writers_of_one_table_all_get_their_turns(serving):
+    async def write():
+        update = {"data": {"ref": "t"}, "indices": [0], "updates": [1], "into": "t"}
+        return {(await app.post("scatter_add", update)).status_code for _ in range(25)}
+
+    async with serving(timeout=30) as app:
+        await app.http.put("/tensors/t", json=[0.0])
+        assert await asyncio.gather(*(write() for _ in range(16))) == [{200}] * 16
+        assert (await app.http.get("/tensors/t")).json()["data"] == [400]
 
 
 async def test_a_table_that_is_replaced_during_the_wait_is_planned_for_again(serving):
