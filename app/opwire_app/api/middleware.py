@@ -20,8 +20,10 @@ from opwire_ops.core.errors import Overloaded, show
 from opwire_ops.graph import registry
 
 _ALWAYS_ADMITTED = {"/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready", "/metrics"}
-_REFUSAL_SECONDS = 0.001  # a refusal is held back so long for each that is being held; benchmarks/overload.py sets it
-_LONGEST_REFUSAL_SECONDS = 1.0
+
+# A refusal is held back for about ten times the work of the others that are being held, since their bodies must
+# be read and thrown away. benchmarks/crowds.py sets these.
+_HOLD_SECONDS, _HOLD_SECONDS_A_BYTE, _LONGEST_HOLD_SECONDS = 0.002, 1e-8, 2.0
 
 _is_request_id = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII).fullmatch
 _log = logging.getLogger("opwire")
@@ -32,7 +34,7 @@ class RequestMiddleware:
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
-        self._refusals_held = 0
+        self._held_seconds = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -66,17 +68,18 @@ class RequestMiddleware:
             if path not in _ALWAYS_ADMITTED:
                 await request.state.job.admit(size, decoding_cost(size, declared_type(request)))
         except Overloaded as error:
-            await self._hold_back()
+            await self._hold_back(size)
             return ErrorResponse(error)
         return None
 
-    async def _hold_back(self) -> None:
+    async def _hold_back(self, size: int) -> None:
         """Slows a storm of refusals, or clients that retry at once would keep the server busy refusing them."""
-        self._refusals_held += 1
+        own = min(_HOLD_SECONDS + size * _HOLD_SECONDS_A_BYTE, _LONGEST_HOLD_SECONDS)
+        others, self._held_seconds = self._held_seconds, self._held_seconds + own
         try:
-            await asyncio.sleep(min(self._refusals_held * _REFUSAL_SECONDS, _LONGEST_REFUSAL_SECONDS))
+            await asyncio.sleep(min(others, _LONGEST_HOLD_SECONDS))
         finally:
-            self._refusals_held -= 1
+            self._held_seconds -= own
 
 
 def _subject(request: Request) -> str:

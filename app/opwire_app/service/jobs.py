@@ -49,14 +49,13 @@ class Job:
         self._admission.body_bytes -= self._body_bytes
 
     async def admit(self, body_size: int, body_cost: float) -> None:
-        """Waits for the request's turn to start. Raises `Overloaded` at once if it is to be refused."""
+        """Waits for the request's turn to start. Raises `Overloaded` if it is to be refused."""
         self._admitted_to.add(self._admission.admit(body_size, body_cost))
         await self._admission.wait_to_start()
+        self._admission.require_room_for_body(body_size)  # other bodies may have started meanwhile
 
     def hold_body(self, size: int) -> None:
         """Reserves memory until the body has this much."""
-        if not self._body_bytes:  # other bodies may have started since it arrived
-            self._admission.require_room_for_body(size)
         self.lease.reserve(more := size - self._body_bytes, "the body")
         self._body_bytes = size
         self._admission.body_bytes += more

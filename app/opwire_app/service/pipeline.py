@@ -62,9 +62,7 @@ async def compute(job: Job, computation: Computation, encode: Callable[[Outcome]
     if not (reads or computation.writes):
         planned = await job.run_or_inline(partial(_plan, computation, {}, {}), planning_cost)
         await _compile(job, planned.uncompiled)
-        # Kernels on known shapes take no longer than their cost says. A NumPy op may even have a module to import.
-        is_bounded = all(step.on_numba and step.settled for step in planned.plan.steps)
-        run = job.run_or_inline if is_bounded else job.run
+        run = job.run_or_inline if _is_bounded(job, planned) else job.run
         return await run(lambda: encode(_execute(job, computation, planned.plan, {})[0]), planned.cost)
 
     transaction = job.store.transaction(reads.values(), computation.writes, job.deadline)
@@ -127,6 +125,18 @@ def _plan_before_locking(store: Store, computation: Computation, reads: Mapping[
         return _plan(computation, reads, _stored_specs(store, reads))
     except OpwireError:
         return None
+
+
+def _is_bounded(job: Job, planned: _Planned) -> bool:
+    """Whether the plan can neither block nor take far longer than its cost says, and so may run on the event loop.
+
+    On NumPy that holds only for a tiny plan of our own ops, once the warm-up has imported what they need.
+    """
+    trusts_numpy = planned.cost < 2 * NODE_COST and job.service.warmed_up.done()
+    return all(
+        step.settled and (step.on_numba or trusts_numpy) and step.node.__module__.startswith("opwire_ops.")
+        for step in planned.plan.steps
+    )
 
 
 async def _compile(job: Job, kernel_sets: Iterable[KernelSet]) -> None:

@@ -20,7 +20,7 @@ from opwire_ops.store.locks import Locks
 from tests.support.servers import MSGPACK, packed, refusal
 
 HEAVY = {"start": 0, "limit": 10**6}  # for `range`, which the tests hold up
-LIGHT = {"start": 0, "limit": 3}
+LIGHT = {"start": 0, "limit": 10**4}
 THREADS = 3  # in each pool
 
 
