@@ -27,7 +27,7 @@ def pages_with(language):
 
 
 @pages_with("pycon")
-def test_python(page, server):
+def test_python(page, server, thread_count):
     text = "\n".join(blocks(page, "pycon")).replace("http://127.0.0.1:8000", server.url)
     results = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, page.name, None, 0))
     assert results.attempted
@@ -45,6 +45,16 @@ def test_commands(page, server, tmp_path):
     for command, expected in commands:
         printed = subprocess.check_output(command, shell=True, cwd=tmp_path, env=variables, text=True)
         assert printed.strip() == expected.strip()
+
+
+@pages_with("js")
+def test_javascript_prints_what_its_comments_say(page, server):
+    if not shutil.which("node"):
+        pytest.skip("Node.js is not installed")
+    for source in blocks(page, "js"):
+        program = source.replace("http://127.0.0.1:8000", server.url)
+        printed = subprocess.check_output(["node", "--input-type=module"], input=program, text=True)
+        assert printed.splitlines() == re.findall(r"// (.*)", source) != []
 
 
 @pages_with("sh")
