@@ -18,6 +18,7 @@ from opwire_ops.importers.tensorflow import nodes as tensorflow
 DOCS = Path(__file__).parents[1] / "docs"
 START, END = "<!-- `make docs` writes what follows. -->", "<!-- The end of what it writes. -->"
 BY_MACHINE = {
+    "plugins": "none",
     "threads": "the usable CPUs, divided among the workers",
     "store": "`opwire/store` in the user's data folder",
     "max_memory_bytes": "half of the usable memory",

@@ -15,6 +15,7 @@ import threading
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,7 @@ from uvicorn.supervisors import Multiprocess
 from opwire_app.protocol import Protocol
 from opwire_app.settings import Settings
 from opwire_ops.core.errors import InvalidArgument, show
+from opwire_ops.graph.plugins import load_plugins
 from opwire_ops.store.store import Store
 
 if TYPE_CHECKING:
@@ -53,6 +55,9 @@ def serve(flags: list[str]) -> None:
     """Serves with these command-line flags until it is told to stop."""
     logging.config.dictConfig(_LOGGING)
     settings = read_settings(flags)
+    if settings.plugins:
+        sys.path.append(str(Path.cwd()))  # where a plugin that is not installed would be
+    load_plugins(settings.plugins)  # each worker does so too, but here a failure is one line
     listener = _listen(settings.host, settings.port)
     _check_access(settings, listener.getsockname()[0])
     settings = _check_store(settings)
@@ -183,6 +188,7 @@ def read_settings(flags: list[str]) -> Settings:
             cli_implicit_flags=True,
             cli_hide_none_type=True,
             cli_exit_on_error=False,
+            cli_shortcuts={"plugins": "plugin"},
         )
         return Settings(**source())
     except SettingsError as error:

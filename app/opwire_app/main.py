@@ -13,6 +13,7 @@ from opwire_app.api.middleware import RequestMiddleware
 from opwire_app.api.routers import compute, graphs, open_inference, ops, status, tensors
 from opwire_app.service.service import Service
 from opwire_app.settings import Settings
+from opwire_ops.graph.plugins import load_plugins
 
 __all__ = ["Settings", "create_app"]
 
@@ -27,9 +28,11 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         The application. Its store is open, and its kernels start to compile with its lifespan or its first request.
 
     Raises:
-        InvalidArgument: The store's folder cannot be opened.
+        InvalidArgument: The store's folder cannot be opened, or a plugin fails to load.
     """
-    service = Service(settings or Settings())
+    settings = settings or Settings()
+    load_plugins(settings.plugins)
+    service = Service(settings)
     app = FastAPIOffline(  # FastAPI, with the scripts of /docs served from here
         title="opwire",
         version=VERSION,

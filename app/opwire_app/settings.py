@@ -1,13 +1,14 @@
 """The server's settings. Each is a flag of `opwire serve` and an OPWIRE_ variable; the flag wins."""
 
 import logging
+import re
 from pathlib import Path
 from typing import Annotated
 
 import platformdirs
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, FilePath, NonNegativeInt, PositiveInt, SecretStr
 from pydantic_core import PydanticUseDefault
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from opwire_ops.core.errors import show
 from opwire_ops.core.machine import usable_cpus
@@ -28,6 +29,12 @@ def _unless_a_service_link(port: object) -> object:
     return port
 
 
+def _split_names(names: object) -> object:
+    """A variable has them with commas between, and the flag gives them as a JSON list."""
+    return re.findall(r'[^\s,"\[\]]+', names) if isinstance(names, str) else names
+
+
+Names = Annotated[list[str], NoDecode, BeforeValidator(_split_names)]
 Port = Annotated[int, Field(ge=0, le=65535), BeforeValidator(_unless_a_service_link)]
 Size = Annotated[ByteSize, Field(gt=0)]
 Token = Annotated[SecretStr, AfterValidator(_one_line)]
@@ -75,6 +82,8 @@ class Settings(BaseSettings):
     """Seconds for each of: receiving a body, running it (the wait included), and sending its reply."""
     access_log: bool = False
     """Log every request, and not only those that fail or bring an X-Request-Id."""
+    plugins: Names = []
+    """Modules that define ops of your own. `--plugin` may be repeated, and the variable has commas between them."""
 
     @property
     def kernel_threads(self) -> int:
@@ -83,7 +92,8 @@ class Settings(BaseSettings):
 
     def as_environment(self) -> dict[str, str]:
         """The variables from which a worker reads these same settings."""
+        values = self.model_dump(exclude_none=True) | {"plugins": ",".join(self.plugins)}
         return {
             f"OPWIRE_{name.upper()}": value.get_secret_value() if isinstance(value, SecretStr) else str(value)
-            for name, value in self.model_dump(exclude_none=True).items()
+            for name, value in values.items()
         }

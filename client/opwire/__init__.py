@@ -28,6 +28,7 @@ from opwire_ops.core.spec import Spec
 from opwire_ops.graph.builder import build
 from opwire_ops.graph.op import Op
 from opwire_ops.graph.registry import all_ops as _all_ops
+from opwire_ops.graph.registry import is_built_in as _is_built_in
 from opwire_ops.graph.tensors import Placeholder, Stored, Tensor
 from opwire_ops.importers.onnx import from_onnx
 from opwire_ops.importers.tensorflow import from_tensorflow
@@ -66,4 +67,7 @@ __all__ = [
     "grad",
     "run",
 ]
-__all__ += [op.__name__ for op in _all_ops()]
+__all__ += sorted({op.__name__ for op in _all_ops()})
+globals().update(
+    (op.__name__, op) for op in _all_ops() if not _is_built_in(op)
+)  # a user's op in catalog/ keeps its name

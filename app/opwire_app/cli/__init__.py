@@ -1,5 +1,6 @@
 """The `opwire` command. Each subcommand has a module, which imports what is slow to load only when it runs."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 from opwire_app import VERSION
 from opwire_app.cli import backup, get, importing, ls, ops, put, rm, run, serve
 from opwire_ops.core.errors import OpwireError
+from opwire_ops.graph.plugins import load_plugins
 
 _PASS_UNKNOWN_OPTIONS = {"allow_extra_args": True, "ignore_unknown_options": True}
 
@@ -39,6 +41,8 @@ def _root(
         raise typer.Exit
     if context.invoked_subcommand is None:
         print(context.get_help())
+    elif context.invoked_subcommand in ("ops", "run"):
+        load_plugins(os.environ.get("OPWIRE_PLUGINS", "").replace(",", " ").split())
 
 
 def main() -> None:

@@ -23,4 +23,5 @@ def ops(name: Annotated[str | None, typer.Argument(metavar="NAME", help="An op's
     for key in ("synonyms", "hash", "onnx_names", "tensorflow_names", "backends", "differentiable"):
         if (value := op.schema[key]) != []:
             print(f"  {key:<18}{', '.join(value) if isinstance(value, list) else value}")
-    print(f"\n  {op.__name__}({example_fields(op.examples[0].fields)})")
+    for example in op.examples[:1]:
+        print(f"\n  {op.__name__}({example_fields(example.fields)})")

@@ -16,6 +16,7 @@ from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import OpwireError
 from opwire_ops.core.memory import Lease
 from opwire_ops.core.spec import Known, Spec
+from opwire_ops.graph import registry
 from opwire_ops.graph.feeds import stored_feeds
 from opwire_ops.graph.graph import Graph
 from opwire_ops.graph.inference import Inference
@@ -134,7 +135,7 @@ def _is_bounded(job: Job, planned: _Planned) -> bool:
     """
     trusts_numpy = planned.cost < 2 * NODE_COST and job.service.warmed_up.done()
     return all(
-        step.settled and (step.on_numba or trusts_numpy) and step.node.__module__.startswith("opwire_ops.")
+        step.settled and (step.on_numba or trusts_numpy) and registry.is_built_in(type(step.node))
         for step in planned.plan.steps
     )
 

@@ -79,7 +79,8 @@ class Service:
         start = time.monotonic()
         try:
             warm_up()
-            examples = [op(**example.fields) for op in registry.all_ops() for example in op.examples[:1]]
+            built_in = filter(registry.is_built_in, registry.all_ops())
+            examples = [op(**example.fields) for op in built_in for example in op.examples[:1]]
             local.run(examples, backend="numpy")  # which loads SciPy
         except Exception as error:
             _log.exception("The start failed, because the kernels could not be compiled.")

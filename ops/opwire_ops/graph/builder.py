@@ -5,9 +5,9 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from opwire_ops.core.errors import InvalidArgument, show, within
+from opwire_ops.core.errors import InvalidArgument, show, unknown_field, within
 from opwire_ops.graph import registry
-from opwire_ops.graph.fields import REQUIRED, Input
+from opwire_ops.graph.fields import ARGUMENT_KINDS, REQUIRED, Input
 from opwire_ops.graph.forms import PLACES, deal, read, wrong_input_count
 from opwire_ops.graph.op import Op
 from opwire_ops.graph.tensors import TensorLike
@@ -22,6 +22,7 @@ def build(
     b_args: Sequence[bool] = (),
     d_args: Sequence[DTypeLike] = (),
     s_args: Sequence[str] = (),
+    **arguments: Any,
 ) -> Op:
     """Build an op from ND4J's description of it, as `DynamicCustomOp.builder` does.
 
@@ -33,6 +34,7 @@ def build(
         b_args: Its boolean arguments.
         d_args: Its dtype arguments.
         s_args: Its string arguments.
+        **arguments: Arguments by name, in place of their values in those lists.
 
     Returns:
         The op, as its class would have built it.
@@ -45,7 +47,25 @@ def build(
     with within(op.op_name):
         given = zip(PLACES, (i_args, t_args, b_args, d_args, s_args, inputs), strict=True)
         fields = read(op._complete_forms(), op._fields, {place: _listed(place, values) for place, values in given})
+        for key, value in arguments.items():
+            if key not in argument_names(op):
+                raise unknown_field(key, [*ARGUMENT_KINDS, *argument_names(op)])
+            if _is_given(key, fields, op):
+                raise InvalidArgument(f"{key} is given twice: by name, and in the descriptor's lists or inputs")
+            fields[key] = value
     return op(**fields)
+
+
+def argument_names(op: type[Op]) -> list[str]:
+    """The fields that may be plain values, and not tensors."""
+    return [name for name, field in op._fields.items() if field.inline or not isinstance(field.role, Input)]
+
+
+def _is_given(name: str, fields: dict[str, Any], op: type[Op]) -> bool:
+    """Whether a descriptor set the field, which an empty list or a form's own default does not."""
+    value = fields.get(name)
+    implied = any(form.defaults.get(name) is value for form in op._complete_forms())
+    return not (value is None or implied or (isinstance(value, list) and not value))
 
 
 def _listed(name: str, values: object) -> list[Any]:

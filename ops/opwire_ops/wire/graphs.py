@@ -52,6 +52,9 @@ class GraphDefinition:
 def _plain_node(node: Node) -> dict[str, Any]:
     """The node as plain values that msgpack can hold. JavaScript writes 1e20 as an integer, which is too long."""
     descriptor = {"name": node.op.op_name, **node.arguments}
+    for name, value in node.arguments.items():
+        if type(value) is int and not -(2**63) <= value < 2**63:  # only a float argument can have passed as such
+            descriptor[name] = float(value)
     for kind, convert in ("i_args", integer), ("t_args", float):
         if kind in descriptor:
             with within(f"{node.label}: {kind}"):

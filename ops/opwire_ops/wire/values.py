@@ -89,6 +89,10 @@ class Value(ABC):
                 return scalars
         return [item.scalar() for item in self.items(most)]
 
+    def one_or_many(self, most: int) -> Any:
+        """A single value, or a list of them."""
+        return self.scalars(most) if self.kind == "a list" else self.scalar()
+
     def text(self) -> str:
         if not isinstance(value := self.scalar(), str):
             raise InvalidArgument(f"expected a string, got {show(value)}")

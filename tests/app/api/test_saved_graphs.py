@@ -123,6 +123,38 @@ def test_a_graph_may_not_take_an_ops_name(server, lookup):
     assert refusal(save(server, "gather_nd", lookup)) == (422, "invalid_argument")
 
 
+@pytest.mark.parametrize("taken", ["tanh", "shape"])  # a later op's name, and a later synonym
+def test_a_graph_with_a_later_ops_name_runs_under_v2_too_and_can_be_replaced(server, taken):
+    x = {"inputs": [{"name": "x", "datatype": "FP64", "shape": [1], "data": [0]}]}
+    for op, expected in ("exp", [1]), ("sigmoid", [0.5]):
+        inputs = {"x": {"dtype": "float64", "shape": [1]}}
+        save(server, taken, {"inputs": inputs, "nodes": [node("y", op, "x")], "outputs": ["y"]}).raise_for_status()
+        assert data(server.ask(f"/graphs/{taken}/run", {"inputs": {"x": [0]}})) == [expected]
+        assert data(server.ask(f"/v2/models/{taken}/infer", x)) == [expected]
+    assert [entry["name"] for entry in server.ask("/v2/repository/index", {})].count(taken) == 1
+    server.http.delete(f"/graphs/{taken}")
+    assert server.ask(f"/v2/models/{taken}/infer", x)["outputs"][0]["name"] == "output_0"
+
+
+def test_a_node_may_give_its_arguments_by_name(server, name):
+    def graph(*nodes):
+        return {"inputs": {"x": [[1.0, 2.0], [3.0, 5.0]], "ids": [1, 1]}, "nodes": list(nodes), "outputs": ["y"]}
+
+    sums = node("sums", "unsorted_segment_sum", "x", "ids", num_segments=2)
+    scaled = node("scaled", "matmul", "sums", "x", alpha=10**20)
+    named = graph(sums, scaled, node("y", "reduce_sum", "scaled", axes=[1], keep_dims=True))
+    save(server, name, named).raise_for_status()
+    for reply in server.ask("/graph", named), server.ask(f"/graphs/{name}/run", {}):
+        assert (reply["shapes"], data(reply)) == ([[2, 1]], [[0, 68e20]])
+    for arguments, words in [
+        ({"axis": 1}, "node 'y': op: unknown field 'axis'"),
+        ({"axes": [1], "i_args": [0]}, "axes is given twice"),
+        ({"axes": "one"}, "axes: expected a 64-bit integer"),
+        ({"x": [1]}, "unknown field 'x'"),
+    ]:
+        assert words in server.post("/graph", graph(node("y", "reduce_sum", "x", **arguments))).json()["error"]
+
+
 @pytest.mark.parametrize(
     ("inputs", "code", "words"),
     [

@@ -18,9 +18,9 @@ from opwire_app.api.schemas.results import GraphListing, GraphSummary, Result
 from opwire_app.service import pipeline, storage
 from opwire_ops.core.errors import InvalidArgument, show
 from opwire_ops.core.names import check_stored_name
-from opwire_ops.graph import registry
 from opwire_ops.store.graphs import SavedGraph
 from opwire_ops.store.layout import GRAPH
+from opwire_ops.wire.open_inference.reserved import RESERVED_NAMES
 from opwire_ops.wire.writing import JSON
 
 _LOOKUP = {
@@ -54,7 +54,7 @@ async def run_saved_graph(
 
 
 async def _free_name(name: Name) -> str:
-    if registry.has(check_stored_name(name)):
+    if check_stored_name(name) in RESERVED_NAMES:
         raise InvalidArgument(f"a graph cannot be named {show(name)}, since an op is, and both are models under /v2")
     return name
 

@@ -22,6 +22,7 @@ from opwire_ops.core.errors import Malformed, NotFound, TooLarge, UnsupportedMed
 from opwire_ops.graph import registry
 from opwire_ops.store.layout import GRAPH, MOST_SUGGESTED
 from opwire_ops.wire.open_inference.models import GraphModel, Model, OpModel, choose_outputs
+from opwire_ops.wire.open_inference.reserved import RESERVED_NAMES
 from opwire_ops.wire.open_inference.writing import NamedOutput, write_reply
 from opwire_ops.wire.writing import JSON, NPY
 
@@ -69,7 +70,11 @@ async def _require_version(version: Annotated[str, Path(examples=[_MODEL_VERSION
 
 
 async def _find_model(name: str, job: Job) -> Model:
-    def find_graph() -> GraphModel:
+    """The saved graph of this name, or else the op."""
+
+    def find() -> Model:
+        if registry.has(name) and not (job.store.root / f"{GRAPH.folder}{name}{GRAPH.suffix}").exists():
+            return OpModel(registry.find(name))
         try:
             saved = job.store.maps.graphs.get(name)
         except NotFound:
@@ -77,7 +82,7 @@ async def _find_model(name: str, job: Job) -> Model:
             raise NotFound(f"there is no op or saved graph {show(name)}{suggest(name, known)}") from None
         return GraphModel(saved.computation, saved.open_inputs)
 
-    return OpModel(registry.find(name)) if registry.has(name) else await job.on_disk(find_graph)
+    return OpModel(registry.find(name)) if name in RESERVED_NAMES else await job.on_disk(find)
 
 
 Name = Annotated[str, Path(examples=["digamma"])]
@@ -143,8 +148,10 @@ async def check_model_ready(name: Name, job: CurrentJob) -> schemas.Ready:
 async def list_models(job: CurrentJob, index: Index) -> list[IndexEntry]:
     """Lists every op and saved graph."""
     entry = partial(IndexEntry, version=_MODEL_VERSION)
-    entries = [entry(name=op.op_name, state="READY") for op in registry.all_ops()]
-    for graph in await job.on_disk(partial(job.store.listing, GRAPH, lambda name, _: {"name": name})):
+    graphs = await job.on_disk(partial(job.store.listing, GRAPH, lambda name, _: {"name": name}))
+    taken = {graph["name"] for graph in graphs}
+    entries = [entry(name=op.op_name, state="READY") for op in registry.all_ops() if op.op_name not in taken]
+    for graph in graphs:
         if "error" not in graph:
             entries.append(entry(name=graph["name"], state="READY"))
         elif not index[0].ready:

@@ -60,7 +60,7 @@ def routers_of_families() -> list[Router]:
 
 
 def _family(op: type[Op]) -> str:
-    return op.__module__.rpartition(".")[2]
+    return str(op.schema["family"])
 
 
 def _add_route(each: Router, op: type[Op]) -> None:

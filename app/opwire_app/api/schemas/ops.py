@@ -1,6 +1,6 @@
 """The body of `POST /ops/<name>`: a model for each op, made from its fields."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any, ClassVar
 
 import pydantic
@@ -60,13 +60,9 @@ def _model_field(field: Field) -> tuple[Any, Any]:
     else:
         single: Any = _ARGUMENT_TYPES[role.kind]
         documented = list[single] | single if role.many else single | bool if role.switch else single
-        decode = _one_or_many if role.many else Value.scalar
+        decode = partial(Value.one_or_many, most=MAX_INPUTS) if role.many else Value.scalar
         annotation = Annotated[Any, PlainValidator(decode, json_schema_input_type=documented)]
     return annotation, pydantic.Field(... if field.default is REQUIRED else None, description=field_summary(field))
-
-
-def _one_or_many(value: Value) -> Any:
-    return value.scalars(MAX_INPUTS) if value.kind == "a list" else value.scalar()
 
 
 def _read(field: Field, value: Any) -> Any:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator, RootModel
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, PlainValidator, RootModel
 
 from opwire_app.api.schemas.envelope import Envelope, Fields, Single, left_undecoded, list_of_at_most
 from opwire_app.api.schemas.tensors import StoredName, Tensor
@@ -13,7 +13,7 @@ from opwire_ops.core.errors import InvalidArgument, show, within
 from opwire_ops.core.limits import MAX_GRAPH_INPUTS, MAX_INPUTS, MAX_NODES
 from opwire_ops.core.names import check_name, check_stored_name
 from opwire_ops.graph import registry
-from opwire_ops.graph.builder import build
+from opwire_ops.graph.builder import argument_names, build
 from opwire_ops.graph.fields import ARGUMENT_KINDS, Input, integer
 from opwire_ops.graph.graph import Graph
 from opwire_ops.graph.op import Op
@@ -45,7 +45,12 @@ Into = Annotated[Value, left_undecoded(list[StoredName | None] | StoredName | di
 
 
 class Descriptor(Envelope):
-    """An op as ND4J describes it: a name, or its hash, and five lists of arguments, also spelt `iArgs` ... `sArgs`."""
+    """An op as ND4J describes it: a name, or its hash, and five lists of arguments, also spelt `iArgs` ... `sArgs`.
+
+    An argument may also be given by its name, as on the op's own route.
+    """
+
+    model_config = ConfigDict(extra="allow")
 
     _synonyms: ClassVar = {kind.replace("_a", "A"): kind for kind in ARGUMENT_KINDS}
 
@@ -57,15 +62,27 @@ class Descriptor(Envelope):
     d_args: Annotated[list[Any], _arguments(list[str])] | None = None
     s_args: Annotated[list[Any], _arguments(list[str])] | None = None
 
+    @classmethod
+    def _select(cls, fields: Fields) -> Fields:
+        return known_fields(fields, fields)  # `arguments` checks the other names, since it knows the op
+
     def find_op(self) -> type[Op]:
         if not (ops := [registry.find(key) for key in (self.name, self.hash) if key is not None]):
-            raise InvalidArgument("op: the field 'name' is missing")
+            with within("op"):
+                known_fields(self.model_extra or {}, Descriptor.model_fields, "name")
         if ops[0] is not ops[-1]:
             raise InvalidArgument(f"the name is that of {ops[0].op_name}, but the hash is that of {ops[1].op_name}")
         return ops[0]
 
-    def arguments(self) -> dict[str, Any]:
-        return {kind: values for kind in ARGUMENT_KINDS if (values := getattr(self, kind)) is not None}
+    def arguments(self, op: type[Op]) -> dict[str, Any]:
+        """Its lists, and its arguments by name, as `build` takes them."""
+        arguments = {kind: values for kind in ARGUMENT_KINDS if (values := getattr(self, kind)) is not None}
+        with within("op"):
+            named = known_fields(self.model_extra or {}, [*Descriptor.model_fields, *argument_names(op)])
+        for name, value in named.items():
+            with within(f"{op.op_name}: {name}"):
+                arguments[name] = value.one_or_many(MAX_INPUTS)
+        return arguments
 
 
 class Options(Envelope):
@@ -119,7 +136,7 @@ class ExecRequest(Options):
         with within(op.op_name):
             pairs = zip(labels, self.inputs, strict=False)
             inputs = [as_input(label, read_input(label, value, specs=specs)) for label, value in pairs]
-        return self._of_one_op(build(op.op_name, inputs, **self.op.arguments()))
+        return self._of_one_op(build(op.op_name, inputs, **self.op.arguments(op)))
 
 
 class Node(Envelope):
@@ -131,7 +148,8 @@ class Node(Envelope):
 
     def build(self) -> linking.Node:
         with within(f"node {show(self.name)}"):
-            return linking.Node(self.name, self.op.find_op(), self.op.arguments(), self.inputs)
+            op = self.op.find_op()
+            return linking.Node(self.name, op, self.op.arguments(op), self.inputs)
 
 
 class Grad(Envelope):

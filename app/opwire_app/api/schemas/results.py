@@ -62,10 +62,9 @@ class FieldSchema(Reply):
 class OpSchema(Reply):
     """An op's names, fields and properties. A count of -1 means any number."""
 
-    model_config = ConfigDict(extra="allow")
-
     name: str
     synonyms: list[str]
+    family: str
     hash: str
     """ND4J's hash of the name, as a decimal string because it exceeds 2^53."""
     num_inputs: int
@@ -79,6 +78,10 @@ class OpSchema(Reply):
     tensorflow_names: list[str]
     backends: list[str]
     differentiable: bool
+    forms: list[str]
+    """The layouts of its descriptor."""
+    unlike_nd4j: str
+    """How it differs from ND4J's op, if it does."""
 
 
 class OpListing(Reply):

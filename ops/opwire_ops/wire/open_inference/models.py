@@ -12,7 +12,8 @@ from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument, show, suggest, within
 from opwire_ops.core.limits import MAX_INPUTS
 from opwire_ops.core.spec import Known, Spec
-from opwire_ops.graph.fields import Field, Input
+from opwire_ops.graph.builder import argument_names
+from opwire_ops.graph.fields import REQUIRED, Field, Input
 from opwire_ops.graph.graph import Graph
 from opwire_ops.graph.op import Op
 from opwire_ops.runtime.computation import Computation
@@ -34,7 +35,7 @@ class OpModel:
 
     def computation(self, inputs: Mapping[str, Array], parameters: Parameters) -> Computation:
         fields = self.op._fields
-        arguments = [name for name, field in fields.items() if field.inline or not isinstance(field.role, Input)]
+        arguments = argument_names(self.op)
         with within(self.op.op_name):
             given = self._name_inputs(inputs)
             with within("parameters"):
@@ -63,7 +64,9 @@ class OpModel:
 
     @cached_property
     def _example(self) -> Op:
-        fields = self.op.examples[0].fields
+        tensors = [x for x in self.op._fields.values() if isinstance(x.role, Input) and x.default is REQUIRED]
+        guess = {x.name: [[1]] if x.role.many else [1] for x in tensors}  # for a plugin's op that has no example
+        fields = self.op.examples[0].fields if self.op.examples else guess
         return self.op(**{name: _in_float32(self.op._fields[name], value) for name, value in fields.items()})
 
     @property
@@ -139,11 +142,11 @@ def _read_argument(field: Field, value: Value) -> Any:
         return value.scalar()
     if value.kind == "a single value" and isinstance(text := value.scalar(), str):
         value = JsonValue.root(memoryview(text.encode()), value.allowance)
-    return value.scalars(MAX_INPUTS) if value.kind == "a list" else value.scalar()
+    return value.one_or_many(MAX_INPUTS)
 
 
 def _in_float32(field: Field, value: Any) -> Any:
-    if not (isinstance(field.role, Input) and field.role.shared):
+    if not (isinstance(field.role, Input) and field.role.shared and "float32" in field.role.dtypes) or value is None:
         return value
     return [np.array(x, np.float32) for x in value] if field.role.many else np.array(value, np.float32)
 
