@@ -84,7 +84,8 @@ def _run(config: uvicorn.Config, sockets: list[socket.socket]) -> None:
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run(sockets)
         return
-    with tempfile.TemporaryDirectory(prefix="opwire-") as os.environ["PROMETHEUS_MULTIPROC_DIR"]:
+    with tempfile.TemporaryDirectory(prefix="opwire-") as folder:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
         (supervisor := Multiprocess(config, sockets)).run()
     if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
         sys.exit(STARTUP_FAILURE)

@@ -117,7 +117,7 @@ class _AsyncPool:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._slots, self.closed = endpoint, asyncio.Semaphore(_MAX_ASYNC_REQUESTS), False
         self._idle: list[httpx.AsyncClient] = []
-        self.lifetime = self._live()
+        self.lifetime = self._close_as_the_loop_ends()
 
     async def send(self, attempts: Attempts[T]) -> tuple[httpx.Response, memoryview]:
         given, deadline, body = self._endpoint.transport, attempts.deadline, bytearray()
@@ -141,7 +141,7 @@ class _AsyncPool:
     def _new_transport(self) -> httpx.AsyncHTTPTransport:
         return httpx.AsyncHTTPTransport(self._endpoint.tls or False, proxy=self._endpoint.proxy, limits=_LIMITS)
 
-    async def _live(self) -> AsyncGenerator[None, None]:
+    async def _close_as_the_loop_ends(self) -> AsyncGenerator[None, None]:
         """asyncio closes unfinished generators as a loop ends, the last moment at which its sockets can be closed."""
         try:
             yield

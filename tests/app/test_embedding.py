@@ -67,12 +67,12 @@ def test_an_added_route_is_served_and_documented_and_keeps_fastapis_errors(app):
     @app.post("/total")
     def total(numbers: Numbers) -> float:
         if not numbers.values:
-            raise HTTPException(404, "no numbers")
+            raise HTTPException(404)
         return float(opwire.run(opwire.ReduceSum(np.array(numbers.values))))
 
     http = TestClient(app)
     assert http.post("/total", json={"values": [1, 2]}).json() == 3
-    assert http.post("/total", json={"values": []}).json() == {"detail": "no numbers"}
+    assert http.post("/total", json={"values": []}).json() == {"detail": "Not Found"}
     assert http.post("/total", json={}).json()["detail"][0]["type"] == "missing"
     document = http.get("/openapi.json").json()
     assert list(document["paths"]["/total"]["post"]["requestBody"]["content"]) == [JSON]

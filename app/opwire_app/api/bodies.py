@@ -42,8 +42,8 @@ class BodyReader:
     """A request's body, inflated if it is compressed. Each read may take `timeout`, or less if the body stalls."""
 
     def __init__(self, request: Request) -> None:
-        self._state, self._stream = request.state, request.stream()
-        self._job: Job = request.state.job
+        self._state, self._stream = request.state.opwire, request.stream()
+        self._job: Job = request.state.opwire.job
         self._settings = self._job.service.settings
         self._due, self._unread = 0.0, memoryview(b"")
         self._encoding = request.headers.get("content-encoding", "").lower() or "identity"
@@ -128,7 +128,7 @@ class BodyReader:
 
 async def until_disconnect(request: Request) -> bool:
     """Waits for the client to go. While the body is unread that cannot be seen, and it returns False at once."""
-    while request.state.body_is_read:
+    while request.state.opwire.body_is_read:
         if (await request.receive())["type"] == "http.disconnect":
             return True
     return False

@@ -26,7 +26,7 @@ class Authorize(HTTPBearer):
     """Checks the token, and gives the request's job. PUT and DELETE need the right to write."""
 
     async def __call__(self, request: Request) -> Job:  # type: ignore[override]
-        job: Job = request.state.job
+        job: Job = request.state.opwire.job
         settings = job.service.settings
         if "opwire-read-only" in request.headers:
             job.why_read_only = "it has the header Opwire-Read-Only"
@@ -62,7 +62,7 @@ class Body:
         self.model, self.example = model, example
 
     async def __call__(self, request: Request) -> Any:
-        job, media = request.state.job, body_type(request)
+        job, media = request.state.opwire.job, body_type(request)
         body = await BodyReader(request).read(media)
         return await self.decode(job, body, media)
 

@@ -1,12 +1,11 @@
 """The exception handlers. Every error is JSON with a message and a code."""
 
 from collections.abc import Callable, Mapping
-from http import HTTPStatus
 from typing import Any
 
 from fastapi import Request, Response
 from fastapi.exception_handlers import http_exception_handler
-from fastapi.routing import iter_route_contexts
+from fastapi.routing import APIRoute, iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
@@ -30,8 +29,8 @@ class ErrorResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        request.state.code = self._code
-        is_unread = not request.state.body_is_read
+        request.state.opwire.code = self._code
+        is_unread = not request.state.opwire.body_is_read
         if is_unread and "expect" in request.headers:  # what comes next may be its body, or may not
             self.headers["Connection"] = "close"
         closes = "close" in request.headers.get("connection", "").lower() + self.headers.get("connection", "")
@@ -60,10 +59,11 @@ async def _handle_ours(_: Request, error: OpwireError) -> Response:
 
 async def _handle_routing(request: Request, error: HTTPException) -> Response:
     """The router's own 404 and 405, in our form. What an added route raises is left to FastAPI."""
-    if error.status_code == 404 and error.detail == HTTPStatus.NOT_FOUND.phrase:
-        return ErrorResponse(no_route(request))
-    if error.status_code != 405:
+    route = request.scope.get("route")
+    if error.status_code not in (404, 405) or (isinstance(route, APIRoute) and request.method in (route.methods or ())):
         return await http_exception_handler(request, error)
+    if error.status_code == 404:
+        return ErrorResponse(no_route(request))
     routes = [route for route in iter_route_contexts(request.app.routes) if route.methods]
     methods = {method for x in routes if x.path_regex.match(route_path(request)) for method in x.methods or ()}
     allowed = ", ".join(sorted(methods)) or "GET"

@@ -5,6 +5,7 @@ import logging
 import random
 import re
 import time
+from dataclasses import dataclass
 from functools import partial
 
 from fastapi import Request
@@ -29,8 +30,18 @@ _is_request_id = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII).fullmatch
 _log = logging.getLogger("opwire")
 
 
+@dataclass
+class RequestState:
+    """What the routes and the handlers find in `request.state.opwire`."""
+
+    request_id: str
+    job: Job
+    body_is_read: bool
+    code: str | None = None  # of the error that it was answered with
+
+
 class RequestMiddleware:
-    """Gives each request an id and a `Job` in `request.state`, or refuses it on arrival if the server is full."""
+    """Gives each request an id and a `Job`, or refuses it on arrival if the server is full."""
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
@@ -42,34 +53,41 @@ class RequestMiddleware:
             return
         self._service.start()
         request, start = Request(scope, receive), time.perf_counter()
-        state, given_id = request.state, _is_request_id(request.headers.get("x-request-id", ""))
-        state.request_id = given_id[0] if given_id else f"{random.getrandbits(128):032x}"
-        size = declared_length(request) or 0
-        state.code, state.body_is_read = "ok", not size and "transfer-encoding" not in request.headers
+        size, given_id = declared_length(request) or 0, _is_request_id(request.headers.get("x-request-id", ""))
+        request.state.opwire = state = RequestState(
+            request_id=given_id[0] if given_id else f"{random.getrandbits(128):032x}",
+            job=Job(self._service, partial(until_disconnect, request)),
+            body_is_read=not size and "transfer-encoding" not in request.headers,
+        )
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", state.request_id.encode())]
+                state.code = state.code or ("ok" if message["status"] < 400 else "other")
             await send(message)
 
-        with Job(self._service, partial(until_disconnect, request)) as state.job:
+        try:
             app = await self._refusal(request, size) or self._app
             await app(scope, receive, send_with_id)
-        seconds = time.perf_counter() - start
-        self._service.metrics.count(state.job.op_name or _subject(request), state.code, seconds)
-        if given_id or self._service.settings.access_log or state.code not in ("ok", "overloaded"):
-            line = state.request_id, request.method, show(scope["path"]), state.code, 1000 * seconds
-            _log.info("%s %s %s: %s in %.1f ms", *line)
+        finally:
+            state.job.close()
+            code, seconds = state.code or "other", time.perf_counter() - start
+            self._service.metrics.count(state.job.op_name or _subject(request), code, seconds)
+            if given_id or self._service.settings.access_log or code not in ("ok", "overloaded"):
+                line = state.request_id, request.method, show(scope["path"]), code, 1000 * seconds
+                _log.info("%s %s %s: %s in %.1f ms", *line)
 
     async def _refusal(self, request: Request, size: int) -> ErrorResponse | None:
         if not (path := route_path(request)).isprintable():  # a route's pattern overlooks a line break at the end
             return ErrorResponse(no_route(request))
         try:
             if path not in _ALWAYS_ADMITTED:
-                await request.state.job.admit(size, decoding_cost(size, declared_type(request)))
+                await request.state.opwire.job.admit(size, decoding_cost(size, declared_type(request)))
         except Overloaded as error:
             await self._hold_back(size)
             return ErrorResponse(error)
+        if path == request.app.openapi_url:
+            await asyncio.to_thread(request.app.openapi)  # FastAPI would make it on the event loop, in a second or so
         return None
 
     async def _hold_back(self, size: int) -> None:

@@ -47,7 +47,7 @@ class PiecesResponse(Response):
             del self.headers["Content-Length"]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        state = Request(scope).state
+        state = Request(scope).state.opwire
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
         try:
             if scope["method"] != "HEAD":

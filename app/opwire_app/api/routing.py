@@ -35,7 +35,7 @@ class Route(APIRoute):
             except MemoryError:
                 raise out_of_memory() from None
             except Exception:
-                request_id = request.state.request_id
+                request_id = request.state.opwire.request_id
                 _log.exception("%s %s failed.", request_id, show(request.scope["path"]))
                 raise OpwireError(f"the server failed; its log has the cause under request id {request_id}") from None
 

@@ -33,7 +33,7 @@ class Queue:
 
     def __init__(self, at_once: int, max_waiting: int, max_seconds: float = math.inf) -> None:
         self._at_once, self._max_waiting, self._max_seconds = at_once, max_waiting, max_seconds
-        self._seconds_a_place = 0.0  # a running mean of how long it takes to move up by one
+        self._service_seconds = 0.0  # a running mean of the time in which the queue moves up by one place
         self.length = 0  # those that wait, and those whose turn it is
 
     @property
@@ -44,7 +44,7 @@ class Queue:
         """Raises `Overloaded` if it is full."""
         if self.length >= self._at_once + self._max_waiting:
             raise Overloaded(f"the server is busy and {self._max_waiting} request(s) wait (max_queue); try again")
-        if self.waiting * self._seconds_a_place > self._max_seconds:
+        if self.waiting * self._service_seconds > self._max_seconds:
             raise Overloaded(f"the server is busy and {self.waiting} request(s) wait; try again")
 
     @contextmanager
@@ -57,7 +57,7 @@ class Queue:
         finally:
             self.length -= 1
             seconds = min(time.monotonic() - start, 4 * self._max_seconds)  # a rare long one says little of the rest
-            self._seconds_a_place += (seconds / places - self._seconds_a_place) / 32
+            self._service_seconds += (seconds / places - self._service_seconds) / 32
 
 
 class Pool(Queue):
@@ -76,6 +76,9 @@ class Admission:
         self.to_start = Queue(_STARTS_IN_A_TURN, max_queue, _START_WAIT_SECONDS)
         self.light = Pool("light", threads, max_queue, _LIGHT_WAIT_SECONDS)
         self.heavy = Pool("heavy", threads, max_queue)
+        # A request that has waited for locks must not take them to the back of those queues.
+        self._light_with_locks = Pool("light-with-locks", threads, max_queue)
+        self._heavy_with_locks = Pool("heavy-with-locks", threads, max_queue)
         self.disk = Pool("disk", _DISK_THREADS, max_queue)
         self.compiler = Pool("compiler", 1, threads + max_queue)
         self.for_locks = Queue(threads, max_queue)
@@ -87,15 +90,28 @@ class Admission:
 
     @property
     def waiting(self) -> int:
-        queues = self.to_start, self.light, self.heavy, self.disk, self.compiler
+        queues = (
+            self.to_start,
+            self.light,
+            self.heavy,
+            self._light_with_locks,
+            self._heavy_with_locks,
+            self.disk,
+            self.compiler,
+        )
         return self.for_locks.length + sum(queue.waiting for queue in queues)
 
-    def pool_for(self, cost: float) -> Pool:
+    def pool_for(self, cost: float, *, holds_locks: bool = False) -> Pool:
+        if holds_locks:
+            return self._light_with_locks if cost <= LIGHT_COST else self._heavy_with_locks
         return self.light if cost <= LIGHT_COST else self.heavy
+
+    def is_large(self, body_size: int) -> bool:
+        return body_size > self._small_body_bytes
 
     def require_room_for_body(self, size: int) -> None:
         """Raises `Overloaded` if bodies have their share of the memory, the rest of which is for running requests."""
-        if size > self._small_body_bytes and self.body_bytes > self._max_body_bytes:
+        if self.is_large(size) and self.body_bytes > self._max_body_bytes:
             raise Overloaded(f"the server is busy, and holds {self.body_bytes} bytes of other bodies; try again")
 
     def admit(self, body_size: int, cost: float) -> Pool:

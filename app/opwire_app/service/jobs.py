@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import anyio
 
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Job:
-    """Runs the steps of one request, each once, where it belongs. Leaving the `with` block frees all that it holds.
+    """Runs the steps of one request, each once, where it belongs.
 
     `until_gone` waits for the request's client to go, or returns False if it cannot tell yet.
     """
@@ -39,10 +39,8 @@ class Job:
         self._until_gone = until_gone
         self._watch: asyncio.Task[None] | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
+        """Frees all that it holds."""
         if self._watch:
             self._watch.cancel()
         self.lease.release(self.lease.held)
@@ -56,6 +54,8 @@ class Job:
 
     def hold_body(self, size: int) -> None:
         """Reserves memory until the body has this much."""
+        if not self._admission.is_large(self._body_bytes):  # a body of unknown size may be turning into a large one
+            self._admission.require_room_for_body(size)
         self.lease.reserve(more := size - self._body_bytes, "the body")
         self._body_bytes = size
         self._admission.body_bytes += more
@@ -85,16 +85,17 @@ class Job:
         return await self.run_in(self._admission.disk, work)
 
     async def run_locked(self, transaction: Transaction, work: Callable[[], T], cost: float) -> T:
-        """As `run`, once the transaction has its locks, which it then keeps. It holds none while it is in a queue."""
+        """As `run`, once the transaction has its locks, which it then keeps. Waiting for them takes no thread."""
 
-        def begin() -> T:
+        def begin() -> tuple[T]:
             transaction.begin()
-            return work()
+            return (work(),)
 
-        for result in await self.run(lambda: [begin()] if transaction.locks.try_acquire() else [], cost):
-            return result
-        await self._wait_for(transaction.locks)
-        return await self.on_disk(begin)  # where a thread is nearly always free
+        result = await self.run(lambda: begin() if transaction.locks.try_acquire() else None, cost)
+        if result is None:
+            await self._wait_for(transaction.locks)
+            result = await self.run_in(self._admission.pool_for(cost, holds_locks=True), begin)
+        return result[0]
 
     async def transact(self, transaction: Transaction, work: Callable[[], T]) -> T:
         """The result of `work` on the disk, under the transaction's locks."""
@@ -126,10 +127,8 @@ class Job:
                 raise
             finally:
                 self._queued = None
-                if not done.done() and not queued.cancel():  # it is using our memory and locks
-                    with anyio.CancelScope(shield=True):
-                        await asyncio.wait([done])
-                done.cancel()  # changes no result, but keeps asyncio from logging a failure that nobody wants
+                if not queued.cancel():
+                    await _wait_through_cancellation(done)  # it is using our memory and locks
         if queued.cancelled():
             self.deadline.check()
             raise _waited_too_long()
@@ -154,6 +153,20 @@ class Job:
         if self._watch is None or self._watch.done():
             self._watch = asyncio.create_task(self._abandon_when_gone())
         return queue.place()
+
+
+async def _wait_through_cancellation(done: asyncio.Future[Any]) -> None:
+    """Waits for `done` even if this task is cancelled, and only then lets the cancellation go on."""
+    cancellation = None
+    with anyio.CancelScope(shield=True):  # or Starlette's way of cancelling would strike again at every try
+        while not done.done():
+            try:
+                await asyncio.wait([done])
+            except asyncio.CancelledError as error:
+                cancellation = error
+    done.exception()  # so that asyncio does not log a failure that nobody wants
+    if cancellation:
+        raise cancellation
 
 
 def _waited_too_long() -> DeadlineExceeded:

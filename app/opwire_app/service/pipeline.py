@@ -59,7 +59,8 @@ async def compute(job: Job, computation: Computation, encode: Callable[[Outcome]
     if computation.writes:
         job.require_write()
     planning_cost = job.body_cost + NODE_COST * len(nodes)
-    if not (reads or computation.writes):
+    is_saved = computation.feeds is not None  # so its constants are in a mapped file, and reading them may wait
+    if not (reads or computation.writes or is_saved):
         planned = await job.run_or_inline(partial(_plan, computation, {}, {}), planning_cost)
         await _compile(job, planned.uncompiled)
         run = job.run_or_inline if _is_bounded(job, planned) else job.run

@@ -43,9 +43,8 @@ class Service:
         """Starts the warm-up and the upkeep, unless they have started. A mounted app has no lifespan to do this."""
         if self._started.acquire(blocking=False):
             threads.use(self.settings.kernel_threads)
-            threadpool_limits(
-                1, "blas"
-            )  # its own threads spin when idle, and make a small product wait for a large one
+            # BLAS's own threads spin when idle, and make a small product wait for a large one.
+            threadpool_limits(1, "blas")
             threading.Thread(target=self._warm_up, name="opwire-warm-up", daemon=True).start()
             threading.Thread(target=_keep_up, args=[weakref.ref(self)], name="opwire-upkeep", daemon=True).start()
 

@@ -58,12 +58,9 @@ async def upload(
     job.lease.reserve(2 * size, "the upload's buffers")
     buffer = np.empty(size, np.uint8).data
     start = await read_into(buffer)
-    job.restart_clock()
     async with closing_off_the_loop(job.on_disk(partial(Upload, job.store, name, start, length, job.deadline))) as file:
         while block := await read_into(buffer):
-            job.restart_clock()
             await job.on_disk(partial(file.add, block))
-        job.restart_clock()
         await job.on_disk(file.finish)
         job.restart_clock()
         await _publish(job, TENSOR, name, file.staged)

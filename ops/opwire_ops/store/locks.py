@@ -18,7 +18,7 @@ from opwire_ops.store.layout import LOCKS
 STRIPES = range(128)
 POLL_SECONDS = 0.002  # the longest pause between two tries; a blocking flock has no time limit, so waiters poll
 
-_FIRST_GRIP_SECONDS = 0.02  # longer than a few writes that flush hold a table
+_FIRST_HOLD_SECONDS = 0.02  # longer than a few writes that flush hold a table
 
 
 def stripes_of(files: Iterable[str]) -> frozenset[int]:
@@ -51,8 +51,8 @@ def wait_for(try_acquire: Callable[[], bool], deadline: Deadline) -> None:
 class Locks:
     """The locks of some stripes, which are acquired by trying again and again, so that waiting needs no thread.
 
-    While one stripe is busy, the others are kept for a moment, the grip, and then let go: a long wait for one table
-    holds up no other, and no two waiters can deadlock. The grip doubles each time, so that a request for many busy
+    While one stripe is busy, the others are kept for a moment and then let go: a long wait for one table
+    holds up no other, and no two waiters can deadlock. That moment doubles each time, so that a request for many busy
     tables gets them all in the end.
 
     A writer marks its stripes while its changes are half made, by giving their lock files a length, which takes
@@ -65,7 +65,7 @@ class Locks:
         self._held: dict[int, int] = {}  # each stripe's open lock file
         self._awaited: int | None = None  # the stripe that was busy at the last try
         self._gate: int | None = None  # that stripe's open gate file, if the gate is ours
-        self._grip, self._let_go_at = _FIRST_GRIP_SECONDS, 0.0
+        self._hold_seconds, self._let_go_at = _FIRST_HOLD_SECONDS, 0.0
 
     def try_acquire(self) -> bool:
         """Takes the stripes that are free, and says whether it now has them all. It never waits."""
@@ -99,10 +99,10 @@ class Locks:
 
     def _keep_waiting_for(self, stripe: int) -> None:
         if self._awaited is None:
-            self._awaited, self._let_go_at = stripe, time.monotonic() + self._grip
+            self._awaited, self._let_go_at = stripe, time.monotonic() + self._hold_seconds
         elif self._held and time.monotonic() > self._let_go_at:
             self._let_go()
-            self._grip *= 2
+            self._hold_seconds *= 2
 
     def _stop_waiting(self) -> None:
         if self._gate is not None:

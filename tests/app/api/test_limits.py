@@ -87,6 +87,15 @@ def test_a_hostile_body_is_refused_in_memory_of_about_its_own_size(server, media
     assert server.ask("/exec", NEG)["outputs"][0]["data"] == [-1]
 
 
+@needs_proc
+def test_a_body_of_many_faults_is_refused_at_the_first(server):
+    nodes = [{"name": f"n{number}", "op": {"name": "neg"}, "inputs": [1] * 4000} for number in range(120)]
+    body = msgpack.packb({"nodes": nodes, "outputs": ["n0"]})
+    response, growth = server.peak_growth(lambda: server.post("/graph", body, MSGPACK))
+    assert response.json()["error"] == "node 'n0': inputs: expected a string, got 1"
+    assert growth < 32 * MIB
+
+
 @pytest.mark.parametrize("media", [JSON, MSGPACK])
 def test_every_truncation_is_malformed(server, media):
     body = json.dumps(NEG).encode() if media == JSON else msgpack.packb(NEG)

@@ -1,6 +1,7 @@
 """Who is refused, who waits, and for whom. The application runs in this process, where an op can be held up at will."""
 
 import asyncio
+import gzip
 import threading
 import time
 from contextlib import asynccontextmanager
@@ -143,6 +144,9 @@ async def test_bodies_that_wait_leave_memory_for_the_requests_that_run(serving):
         admitted = [task for task in waiting if not task.done()]
         assert 8 <= len(admitted) <= 13
         assert (await app.post("neg", {"x": [1]})).status_code == 200
+        gzipped = {"content-type": MSGPACK, "content-encoding": "gzip"}
+        refused = await app.http.post("/ops/neg", content=gzip.compress(msgpack.packb(body)), headers=gzipped)
+        assert refusal(refused) == (503, "overloaded")
         await app.statuses()
         assert {response.status_code for response in await asyncio.gather(*admitted)} == {200}
 
@@ -162,6 +166,24 @@ async def test_waiting_for_a_table_holds_no_thread_and_no_other_table(serving):
             assert (await app.http.get("/tensors/b")).json()["data"] == [1]
             assert waiters.length == 42
         assert await app.statuses() == [200] * 42
+
+
+async def test_heavy_readers_that_were_waiting_for_a_table_hold_up_no_other_table(serving):
+    async with serving() as app:
+        await app.http.put("/tensors/a", json=10**6)
+        await app.http.put("/tensors/b", json=[0.0])
+        graph = {
+            "inputs": {"a": {"ref": "a"}, "start": 0, "limit": 10**6},
+            "nodes": [{"name": "y", "op": {"name": "range"}, "inputs": ["start", "limit"]}],
+            "outputs": ["y", "a"],
+        }
+        with app.service.store.transaction([], ["a"], Deadline()):
+            app.running += [asyncio.create_task(app.http.post("/graph", json=graph)) for _ in range(40)]
+            await until(lambda: app.service.admission.for_locks.length == 40)
+        await until(lambda: not app.service.admission.for_locks.length)
+        update = {"data": {"ref": "b"}, "indices": [0], "updates": [1], "into": "b"}
+        assert (await app.post("scatter_add", update)).status_code == 200
+        assert await app.statuses() == [200] * 40
 
 
 async def test_many_writers_of_one_table_all_get_their_turns(serving):
@@ -202,9 +224,11 @@ async def test_a_cancelled_request_keeps_its_memory_until_its_thread_is_done(ser
         heavy = app.service.admission.heavy
         await app.start(THREADS + 1, "range", HEAVY, heavy)
         await until(lambda: app.service.budget.used >= THREADS * 8 * 10**6)
-        for task in app.running:
-            task.cancel()
-        await until(lambda: heavy.length == THREADS)  # the one that had not started is gone at once
+        for _ in range(3):
+            for task in app.running:
+                task.cancel()
+            await asyncio.sleep(0.01)
+        assert heavy.length == THREADS  # the one that had not started is gone
         assert app.service.budget.used >= THREADS * 8 * 10**6
         app.gate.set()
         await asyncio.wait(app.running)

@@ -38,7 +38,7 @@ class _JsonAndBinary(Body):
     """Reads JSON with binary data after it, and gives both. The two sizes are checked before any of it is read."""
 
     async def __call__(self, request: Request) -> tuple[Any, memoryview]:
-        job, reader = request.state.job, BodyReader(request)
+        job, reader = request.state.opwire.job, BodyReader(request)
         declared = request.headers.get("content-type")
         # tritonclient declares no type. Any web page could do the same, but its browser would add an Origin.
         if declared_type(request) not in (JSON, NPY) and (declared or "origin" in request.headers):
@@ -100,7 +100,7 @@ async def run_model(name: Name, request: Request, job: CurrentJob, inference: In
         lambda: model.computation(body.read_inputs(binary), body.model_parameters()), job.body_cost
     )
     positions = choose_outputs(computation, [output.name for output in body.outputs or ()])
-    request_id = request.state.request_id if body.id is None else body.id
+    request_id = request.state.opwire.request_id if body.id is None else body.id
 
     def encode(outcome: pipeline.Outcome) -> Response:
         parameters = {"backend": outcome.backend}

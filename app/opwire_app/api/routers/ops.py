@@ -20,7 +20,7 @@ router = Router(prefix="/ops", tags=["ops"], dependencies=[Depends(authorize)])
 
 
 @router.get("")
-async def list_ops() -> OpListing:
+def list_ops() -> OpListing:
     """Gives the schema of every op."""
     return OpListing(ops=[OpSchema(**op.schema) for op in registry.all_ops()])
 

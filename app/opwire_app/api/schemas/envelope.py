@@ -7,9 +7,10 @@ little more than its size, and a tensor's data is never copied into Python objec
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
+from opwire_ops.core.deadline import check_deadline
 from opwire_ops.core.errors import InvalidArgument, OpwireError, show
 from opwire_ops.core.limits import MAX_GRAPH_INPUTS
 from opwire_ops.wire.values import Value, known_fields, repeated
@@ -19,6 +20,7 @@ T = TypeVar("T")
 
 Fields = Mapping[str, Value]
 Single = Annotated[T, BeforeValidator(Value.scalar)]
+Items = Annotated[list[T], Field(fail_fast=True)]  # or pydantic would describe each bad item of a hostile list
 
 _ITEM_BYTES = 1024  # of Python objects for one item of a list, from here to its plan
 _EXPECTED = {"string_type": "a string", "bool_type": "true or false"}
@@ -28,6 +30,7 @@ def list_of_at_most(most: int, *, reserved: bool = False) -> BeforeValidator:
     """Splits a list into its undecoded items. With `reserved`, their memory is taken from the request's lease."""
 
     def split(value: Value) -> list[Value]:
+        check_deadline()
         items = value.items(most)
         if reserved:
             value.allowance.lease.reserve(_ITEM_BYTES * len(items), "a list in the body")
@@ -97,6 +100,6 @@ def _places(path: Sequence[int | str], body: Fields) -> list[str]:
         item = body[places[0]].items(MAX_GRAPH_INPUTS)[position]
         if len(path) > 2 and path[2] != "name":
             places[0] = f"{places[0].removesuffix('s')} {show(item.entries()['name'].text())}"
-        elif item.kind == "an object" or places[0] == "nodes":
+        elif len(path) > 2 or item.kind == "an object" or places[0] in ("nodes", "inputs"):
             places[0] += f"[{position}]"
     return places

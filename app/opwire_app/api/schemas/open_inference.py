@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from opwire_app.api.schemas.envelope import Envelope, Fields, Single, left_undecoded, list_of_at_most
+from opwire_app.api.schemas.envelope import Envelope, Fields, Items, Single, left_undecoded, list_of_at_most
 from opwire_app.api.schemas.results import Reply
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
@@ -36,8 +36,8 @@ class TensorParameters(Envelope):
     @classmethod
     def _select(cls, fields: Fields) -> Fields:
         (known,), fields = cls.model_fields, _meaningful(fields)
-        for name in fields.keys() - {known}:
-            raise InvalidArgument(f"the parameter {show(name)} is not supported; the only one here is {known}")
+        if others := [name for name in fields if name != known]:
+            raise InvalidArgument(f"the parameter {show(others[0])} is not supported; the only one here is {known}")
         return fields
 
 
@@ -101,8 +101,8 @@ class InferenceRequest(Envelope):
     """A model's inputs, and optionally the outputs to send."""
 
     id: Single[str] | None = None
-    inputs: Annotated[list[RequestInput], list_of_at_most(MAX_GRAPH_INPUTS, reserved=True)]
-    outputs: Annotated[list[RequestOutput], list_of_at_most(MAX_GRAPH_INPUTS, reserved=True)] | None = None
+    inputs: Annotated[Items[RequestInput], list_of_at_most(MAX_GRAPH_INPUTS, reserved=True)]
+    outputs: Annotated[Items[RequestOutput], list_of_at_most(MAX_GRAPH_INPUTS, reserved=True)] | None = None
     parameters: ModelParameters | None = None
     model_name: Annotated[Value, left_undecoded(str)] | None = None
 

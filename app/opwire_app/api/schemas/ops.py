@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 import pydantic
 from pydantic import PlainValidator
 
-from opwire_app.api.schemas.envelope import Fields, list_of_at_most
+from opwire_app.api.schemas.envelope import Fields, Items, list_of_at_most
 from opwire_app.api.schemas.requests import Options
 from opwire_app.api.schemas.tensors import Tensor
 from opwire_ops.core.errors import InvalidArgument, within
@@ -56,7 +56,7 @@ def _model_field(field: Field) -> tuple[Any, Any]:
     role = field.role
     annotation: Any
     if isinstance(role, Input):
-        annotation = Annotated[list[Tensor], list_of_at_most(MAX_INPUTS)] if role.many else Tensor
+        annotation = Annotated[Items[Tensor], list_of_at_most(MAX_INPUTS)] if role.many else Tensor
     else:
         single: Any = _ARGUMENT_TYPES[role.kind]
         documented = list[single] | single if role.many else single | bool if role.switch else single

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, RootModel
 
-from opwire_app.api.schemas.envelope import Envelope, Fields, Single, left_undecoded, list_of_at_most
+from opwire_app.api.schemas.envelope import Envelope, Fields, Items, Single, left_undecoded, list_of_at_most
 from opwire_app.api.schemas.tensors import StoredName, Tensor
 from opwire_ops.core.errors import InvalidArgument, show, within
 from opwire_ops.core.limits import MAX_GRAPH_INPUTS, MAX_INPUTS, MAX_NODES
@@ -39,7 +39,7 @@ def _arguments(documented_as: type) -> PlainValidator:
     return PlainValidator(lambda value: value.scalars(MAX_INPUTS), json_schema_input_type=documented_as)
 
 
-Names = Annotated[list[Single[str]], list_of_at_most(MAX_GRAPH_INPUTS)]
+Names = Annotated[Items[Single[str]], list_of_at_most(MAX_GRAPH_INPUTS)]
 NamedTensors = Annotated[dict[str, Tensor], BeforeValidator(lambda value: value.entries(MAX_GRAPH_INPUTS))]
 Into = Annotated[Value, left_undecoded(list[StoredName | None] | StoredName | dict[str, StoredName | None])]
 
@@ -108,7 +108,7 @@ class ExecRequest(Options):
     """One op, by its descriptor, and its inputs in order."""
 
     op: Descriptor
-    inputs: Annotated[list[Tensor], list_of_at_most(MAX_INPUTS)]
+    inputs: Annotated[Items[Tensor], list_of_at_most(MAX_INPUTS)]
 
     def build(self, specs: bool = False) -> Computation:
         """With `specs`, a tensor may lack its data."""
@@ -127,7 +127,7 @@ class Node(Envelope):
 
     name: Annotated[Single[str], AfterValidator(check_name)]
     op: Descriptor
-    inputs: Annotated[list[Single[str]], list_of_at_most(MAX_INPUTS, reserved=True)]
+    inputs: Annotated[Items[Single[str]], list_of_at_most(MAX_INPUTS, reserved=True)]
 
     def build(self) -> linking.Node:
         with within(f"node {show(self.name)}"):
@@ -146,7 +146,7 @@ class GraphRequest(Options):
     """Named inputs, nodes in any order, and the names of the results."""
 
     inputs: NamedTensors | None = None
-    nodes: Annotated[list[Node], list_of_at_most(MAX_NODES)] | None = None
+    nodes: Annotated[Items[Node], list_of_at_most(MAX_NODES)] | None = None
     outputs: Names | None = None
     grad: Grad | None = None
 
