@@ -37,7 +37,7 @@ FORMATS = {
     ".safetensors": Format(arrays.read_safetensors, arrays.write_safetensors, "keys", rb"(?s).{4}\0{4}\{"),
     ".json": Format(arrays.read_json, arrays.write_json),
     ".csv": Format(text_tables.read, partial(text_tables.write, separator=","), "columns"),
-    ".tsv": Format(text_tables.read, partial(text_tables.write, separator="\t"), "columns"),
+    ".tsv": Format(partial(text_tables.read, is_tsv=True), partial(text_tables.write, separator="\t"), "columns"),
     ".parquet": Format(parquet.read, parquet.write, "columns", rb"PAR1[\0\x15\x19]"),
 }
 PICKLE_SUFFIXES = (".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".joblib")

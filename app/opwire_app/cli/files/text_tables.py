@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, takewhile
 from typing import BinaryIO
 
 import numpy as np
@@ -19,16 +19,18 @@ from opwire_ops.core.untyped import Untyped
 
 _SAMPLE_ROWS = 100  # the separator and the index are worked out from this many rows
 _PREAMBLE = re.compile(r"#( |$)|sep=.$|$")  # savetxt's comments, Excel's hint and blank lines
+_INDEX_NAMES = ("", "id", "idx", "index")
+_PANDAS_FLOAT = re.compile(r"[.,]0$|\d{16}")  # a spreadsheet writes 2.0 as 2, and at most 15 digits
 _LETTER_BEFORE_DIGITS = re.compile(r"\D*[^\W\d]")
 _VALUE_WORD = re.compile(r"[+-]?(inf|infinity|nan)|#?(n/?a|nv|<na>|null|none)|#.*[!?]", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _BOOLS = {"true": True, "false": False, "wahr": True, "falsch": False}
 
 
-def read(file: BinaryIO, options: ReadOptions) -> Untyped:
+def read(file: BinaryIO, options: ReadOptions, is_tsv: bool = False) -> Untyped:
     """The table's numbers, as a vector if it has one column and otherwise as a matrix."""
     with io.TextIOWrapper(file, "utf-8-sig", errors="replace") as text:  # numbers are ASCII in every code page
-        table = _Table(text, options)
+        table = _Table(text, options, is_tsv)
         values = table.values()
     numbers = Untyped(values, "int64" if values.dtype == np.uint64 else values.dtype.name)
     return numbers.reshape((-1, len(table.columns))) if len(table.columns) > 1 else numbers
@@ -36,6 +38,9 @@ def read(file: BinaryIO, options: ReadOptions) -> Untyped:
 
 def write(file: BinaryIO, array: Array, _name: str, separator: str) -> None:
     """Write a row to a line, with no header. A float gets the shortest digits that read back as the same value."""
+    corner = [list(map(repr, row)) for row in array[:2].tolist()]
+    if len(corner) > 1 and (_counts_from_zero(corner[0]) or _counts_from_zero([row[0] for row in corner])):
+        file.write(b"+")  # every reader takes +0 for 0, and ours cannot take it for pandas' label
     for row in array:
         file.write(f"{separator.join(map(repr, row.tolist()))}\n".encode())
 
@@ -43,19 +48,28 @@ def write(file: BinaryIO, array: Array, _name: str, separator: str) -> None:
 class _Table:
     """A table's layout, worked out from its first rows, and its cells, which are read from the file in each pass."""
 
-    def __init__(self, text: io.TextIOWrapper, options: ReadOptions) -> None:
+    def __init__(self, text: io.TextIOWrapper, options: ReadOptions, is_tsv: bool) -> None:
         self._text, self._options = text, options
         self._row = self._column = 0  # of the cell that was read last
-        self._separator = _find_separator(list(islice(self._lines(), _SAMPLE_ROWS)), options)
+        preamble = "".join(takewhile(_PREAMBLE.match, (line.lstrip(" ") for line in text)))
+        hint = re.search("^sep=(.)$", preamble, re.MULTILINE)
+        self._separator = hint[1] if hint else _find_separator(list(islice(self._lines(), _SAMPLE_ROWS)), options)
         sample = [[cell.strip() for cell in row] for row in islice(filter(None, self._rows()), _SAMPLE_ROWS)]
-        self._has_header = bool(sample) and _has_header(sample, options)
-        if not (data := sample[self._has_header :]):
+        if not any(map(any, sample)):
             raise InvalidArgument("it has no rows of numbers")
-        self._names = sample[0] if self._has_header else [""] * len(sample[0])
+        self._width = len(sample[0])  # with the empty columns that a spreadsheet may leave at the right
+        filled = max(position for row in sample for position, cell in enumerate(row, 1) if cell)
+        first, *rest = (row[:filled] for row in sample)
+        commented = _commented_names(preamble, self._separator, len(first))
+        self._has_header = _has_header(first, rest, False if commented and options.header is None else options.header)
+        if not (data := rest if self._has_header else [first, *rest]):
+            raise InvalidArgument("it has no rows of numbers")
+        self._names = first if self._has_header else commented or [""] * len(first)
         self.columns = options.choose_columns(self._names, index := _index_columns(self._names))
-        is_settled = index or options.index is not None or options.columns is not None
-        if not is_settled and len(self._names) > 1 and len(data) > 1 and _counts_from_zero([row[0] for row in data]):
-            raise InvalidArgument("column 1 counts from 0, as pandas' index does; give --index or --no-index")
+        if not index and options.index is None and options.columns is None:
+            _check_index(self._names, data)
+        if self._separator == "," and not (hint or options.decimal or any(self._names)):
+            _check_split_numbers(data, is_tsv)
 
     def values(self) -> Array:
         """The cells in the first dtype that holds them all. A pass that fails mostly does so in the first row."""
@@ -85,15 +99,17 @@ class _Table:
         return usual
 
     def _cells(self) -> Iterator[str]:
-        width, blank_row = len(self._names), 0
-        for row in islice(self._rows(), self._has_header, None):
-            if not row:
-                blank_row = blank_row or self._row
-            elif blank_row and width == 1:  # a spreadsheet writes an empty cell of a lone column as a blank line
-                raise bad_cell(blank_row, 0, self._names, "the cell is empty")
-            elif len(row) != width:
+        width, filled, gap = self._width, len(self._names), 0
+        # A blank line is skipped, unless it is how a spreadsheet writes an empty cell of a lone column.
+        rows = self._rows() if width == 1 else filter(None, self._rows())
+        for row in islice(rows, self._has_header, None):
+            if not row or (width > 1 and not any(row)):  # a spreadsheet may leave empty rows at the end
+                gap = gap or self._row
+            elif gap:
+                raise bad_cell(gap, self.columns[0], self._names, "the cell is empty")
+            elif len(row) != width or any(row[filled:]):
                 hint = "; if a comma is the decimal mark, give --decimal ," if self._separator == "," else ""
-                raise InvalidArgument(f"row {self._row} has {len(row)} cell(s), but the first row has {width}{hint}")
+                raise InvalidArgument(f"row {self._row} has {len(row)} cell(s), but the first row has {filled}{hint}")
             else:
                 for column in self.columns:
                     self._column = column
@@ -118,27 +134,62 @@ def _find_separator(lines: list[str], options: ReadOptions) -> str:
     if any("\0" in line for line in lines):
         raise InvalidArgument("it is not UTF-8 text; save a table as CSV in UTF-8")
     unquoted = [re.sub('"[^"]*"', "", line) for line in lines if line]
+    if unquoted and _is_name(unquoted[0]) and not re.search("[\t;|,]", unquoted[0]):
+        unquoted = [re.sub(r"^([+-]?\d+),(\d\S*)$", r"\1.\2", line) for line in unquoted]  # one name, one column
     marks = "\t;|, " if unquoted and " " in unquoted[-1] else "\t;|,"  # a space in the header alone separates nothing
     return max(marks.replace(options.decimal or ".", ""), key=lambda mark: sum(mark in line for line in unquoted))
 
 
-def _has_header(sample: list[list[str]], options: ReadOptions) -> bool:
-    labels = list(dropwhile(lambda cell: not cell, sample[0]))
+def _commented_names(preamble: str, separator: str, count: int) -> list[str]:
+    """savetxt writes its header as a comment. The last comment is taken for one if it has a name for each column."""
+    comment = preamble.rstrip().rpartition("\n")[2]
+    names = [name.strip() for name in comment[2:].split(separator.strip(" ") or None)]
+    return names if comment.startswith("# ") and len(names) == count and all(names) else []
+
+
+def _has_header(first: list[str], rest: list[list[str]], given: bool | None) -> bool:
+    labels = list(dropwhile(lambda cell: not cell, first))
     names = list(filter(_is_name, labels))
     if names and names == labels:
         return True
-    if options.header is not None:
-        return options.header
+    if given is not None:
+        return given
     if names:
         other = next(label for label in labels if not _is_name(label))
         beside = show(other) if other else "an empty cell"
         fault = f"{show(names[0])} is not a number, and {beside} is not a name; give --header or --no-header"
-        raise InvalidArgument(f"row 1, column {sample[0].index(names[0]) + 1}: {fault}")
-    if _counts_from_zero(sample[0][1:]) and [row[0] for row in sample[:2]] == ["", "0"]:
-        return True  # pandas' default labels, above its default index
-    if len(sample) > 1 and _counts_from_zero(labels):
+        raise InvalidArgument(f"row 1, column {first.index(names[0]) + 1}: {fault}")
+    if rest and _counts_from_zero(labels):
+        if _are_pandas_labels(first, rest):
+            return True
         raise InvalidArgument("row 1 counts from 0, as pandas' column labels do; give --header or --no-header")
+    if labels and not first[0]:
+        raise InvalidArgument("row 1, column 1: the cell is empty; if the row is a header, give --header")
     return False
+
+
+def _are_pandas_labels(first: list[str], rest: list[list[str]]) -> bool:
+    """Whether a first row that counts from 0 is beside pandas' index, or above floats as only pandas spells them."""
+    if not first[0]:
+        return len(first) > 2 or rest[0][0] == "0"
+    cells = [cell for row in rest for cell in row]
+    has_integers = any(cell.lstrip("-").isdecimal() for cell in cells)
+    return len(first) > 2 and not has_integers and any(map(_PANDAS_FLOAT.search, cells))
+
+
+def _check_index(names: list[str], data: list[list[str]]) -> None:
+    may_be_index = len(names) > 1 and names[0].lower() in _INDEX_NAMES
+    if may_be_index and len(data) > 1 and _counts_from_zero([row[0] for row in data]):
+        raise InvalidArgument("column 1 counts from 0, as pandas' index does; give --index or --no-index")
+
+
+def _check_split_numbers(data: list[list[str]], is_tsv: bool) -> None:
+    """Two columns of digits may be one column of numbers with commas. A leading zero suggests it, and so does .tsv."""
+    lines = [",".join(row) for row in data]
+    if all(re.fullmatch(r"-?\d+,\d+", line) for line in lines):
+        for line in lines:
+            if is_tsv or re.search(r",0\d", line):
+                raise InvalidArgument(f"{show(line)} may be one number (give --decimal ,) or two (give --decimal .)")
 
 
 def _is_name(cell: str) -> bool:

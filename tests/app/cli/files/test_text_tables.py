@@ -23,6 +23,8 @@ SAVERS = {
     "pandas": FRAME.to_csv,
     "pandas, no index": lambda path: FRAME.to_csv(path, index=False),
     "pandas, no names": pd.DataFrame(TABLE).to_csv,
+    "pandas, no names or index": lambda path: pd.DataFrame(TABLE).to_csv(path, index=False),
+    "pandas, no names, shuffled": pd.DataFrame(TABLE, [2, 0, 1]).to_csv,
     "pandas, no header": lambda path: FRAME.to_csv(path, index=False, header=False),
     "pandas, text index": FRAME.set_axis(["x;", "y,", "z"]).to_csv,
     "pandas, two indexes": FRAME.set_axis(pd.MultiIndex.from_arrays([[5, 5, 6], [1, 2, 1]])).to_csv,
@@ -37,6 +39,7 @@ SAVERS = {
     "Excel, German": lambda path: path.write_bytes(f"a;Größe, cm;c\r\n{GERMAN}".encode("cp1252")),
     "Excel, German, no header": lambda path: path.write_bytes(GERMAN.encode()),
     "Excel, German, tabs": lambda path: path.write_bytes(GERMAN.replace(";", "\t").encode()),
+    "Excel, empty edges": lambda path: path.write_bytes(f"a;b;c\r\n{GERMAN};;\r\n".replace("\r", ";;\r").encode()),
     "Excel, with a hint": lambda path: path.write_bytes(f"sep=;\r\n{GERMAN}".encode()),
 }
 RESPELLINGS = {
@@ -88,11 +91,35 @@ def stored(command, client, name):
         (",a\n3,5\n", "--no-index", np.int64([[3, 5]])),
         ('who,x,y\n"a;\nb",1,2\nc,3,4\n', "--columns y,2", np.int64([[2, 1], [4, 3]])),
         (",0,1\n0,5,6\n", "--columns 1", np.int64([6])),
+        ("a,b\n0,1\n1,5\n", "", np.int64([[0, 1], [1, 5]])),
+        ("# a b\n0 1\n1 5\n", "", np.int64([[0, 1], [1, 5]])),
+        ("# run 7\n# a, b\n1, 2\n3, 4\n", "--columns b", np.int64([2, 4])),
+        ("Preis\n1,5\n2\n-3,25\n", "", np.float64([1.5, 2, -3.25])),
+        ("sep=;\n1,5\n2,5\n", "", np.float64([1.5, 2.5])),
+        ("1,2,\n3,4,\n,,\n", "", np.int64([[1, 2], [3, 4]])),
+        ("1,05\n2,25\n", "--decimal .", np.int64([[1, 5], [2, 25]])),
         ("1,2\n", "--dtype float32", np.float32([[1, 2]])),
     ],
 )
 def test_values(stored, text, flags, expected):
     assert_same(stored(text, flags), expected)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv"])
+@pytest.mark.parametrize("values", [[0, 1, 2], [0, 2, 1], [[0, 1], [1, 5]], [[0, 7], [1, 5]], [[0, 1, 2], [3, 4, 5]]])
+def test_an_output_that_counts_from_zero_needs_no_flag(command, client, name, values, suffix):
+    command("run", "add", json.dumps(values), "0", "-o", path := f"x{suffix}")
+    command("put", name, path)
+    assert_same(client.get(name), np.int64(values))
+    separator = "," if suffix == ".csv" else "\t"
+    assert_same(np.loadtxt(path, np.int64, delimiter=separator), np.int64(values))
+    assert_same(pd.read_csv(path, sep=separator, header=None).to_numpy().squeeze(), np.int64(values))
+
+
+def test_commas_in_a_tsv_file_may_be_decimal_marks(command):
+    Path("x.tsv").write_text("1,5\n2,5\n")
+    with pytest.raises(Refused, match="'1,5' may be one number"):
+        command("run", "neg", "x.tsv")
 
 
 def test_negative_zero_among_whole_numbers(stored):
@@ -123,6 +150,14 @@ def test_run_keeps_large_integers(command):
         (",0\n7,2.5\n", "", "column labels.*--header or --no-header"),
         ("0,1.5\n1,2.5\n", "", "index.*--index or --no-index"),
         ("id,x\n0,1.5\n1,2.5\n", "", "index.*--index or --no-index"),
+        ("0,1\n0.5,1.6\n1.0,2.7\n", "", "column labels"),
+        (",2020,2021\n0,1,2\n", "", "row 1, column 1: the cell is empty.*--header"),
+        ("1,05\n2,25\n", "", "'1,05' may be one number"),
+        ("2,500\n1,000\n", "", "'1,000' may be one number"),
+        ("title\n1,2,3\n", "", "row 2 has 3 cell"),
+        ("1,\n3,4\n", "", "row 1, column 2: the cell is empty"),
+        ("1,2,\n" * 300 + "1,2,3\n", "", "row 301 has 3 cell.* has 2"),
+        ('x\n1\n""\n', "", "row 3, column 1 .*empty"),
         ("5;1.234\n", "", "row 1, column 2: '1.234' may have .* thousands"),
         ('5,"1,234"\n', "", "row 1, column 2: '1,234' may have .* thousands"),
         ("1.234;0,5\n", "", "row 1, column 1: '1.234' is not a number with the decimal mark ','"),
