@@ -20,7 +20,7 @@ _BLAS_PRODUCTS_PER_NANOSECOND = 16  # roughly, on one core; NumPy's loop for int
 _BLAS_BLOCK = 256  # the fewest rows or columns in a block, since BLAS packs the whole other matrix for each block
 
 
-def _product(left: Array, right: Array) -> Array:
+def product_in_blocks(left: Array, right: Array) -> Array:
     """`left @ right` in blocks, so that threads can share it and a deadline can end it. Only shapes set the blocks."""
     if min(left.ndim, right.ndim) < 2 or left.size * right.size <= _BLOCK_PRODUCTS * left.shape[-1]:
         return np.asarray(left @ right)
@@ -99,7 +99,7 @@ class Matmul(
             x, y = x.astype(np.float32), y.astype(np.float32)
         left = x.mT if self.transpose_x and x.ndim > 1 else x
         right = y.mT if self.transpose_y and y.ndim > 1 else y
-        z = _product(left, right)
+        z = product_in_blocks(left, right)
         if self.alpha != 1:
             z *= self.alpha if floats else np.array(int(self.alpha) % 2**64).astype(dtype)
         return [(z.mT if self.transpose_z and min(x.ndim, y.ndim) > 1 else z).astype(dtype, copy=False)]

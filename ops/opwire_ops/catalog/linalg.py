@@ -1,1 +1,0 @@
-"""Linear algebra: diagonals, products, factorizations and solvers."""
