@@ -172,7 +172,7 @@ class Mod(_Remainder, name="mod"):
     """
 
     _unlike_nd4j = "The remainder of floats is exact. ND4J rounds the quotient first, so its `mod(1, 0.1)` is 0."
-    examples = [Example(x=[7, -7], y=3, result=[1, -1]), Example(x=[7.5, -7.5], y=2, result=[1.5, 0.5])]
+    examples = [Example(x=[7, 5], y=3, result=[1, 2]), Example(x=[7.5, -7.5], y=2, result=[1.5, 0.5])]
 
     def _function(self, x: Array, y: Array) -> Array:
         return np.asarray(np.remainder(x, y) if x.dtype.kind == "f" else np.fmod(x, y))

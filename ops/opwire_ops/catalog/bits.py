@@ -11,7 +11,7 @@ from opwire_ops.core.deadline import check_deadline
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument, ShapeMismatch
 from opwire_ops.core.spec import Spec, concrete, text
-from opwire_ops.graph.fields import Bits, DArg, Detached, Input
+from opwire_ops.graph.fields import Bits, DArg, Input
 from opwire_ops.graph.forms import Form
 from opwire_ops.graph.op import Example, Op, Variadic
 from opwire_ops.graph.tensors import TensorLike
@@ -98,7 +98,7 @@ class BitCast(Op, name="bitcast", synonyms=["BitCast"]):
     takes such an axis away.
     """
 
-    x: Detached
+    x: Annotated[TensorLike, Input("data", dtypes.ALL, stops_gradient=True)]
     dtype: DArg
 
     _forms = [Form(i_args=["dtype"])]

@@ -115,7 +115,7 @@ class Prelu(Unary, name="prelu"):
 
     _unlike_nd4j = (
         "A shared axis of -1 is the last, and 0 is refused. In ND4J, 0 is the last and -1 the one before it. "
-        "ND4J takes no scalar for many slopes, and no `x` of a rank below 2."
+        "ND4J takes no scalar for many slopes, and no `x` of a rank below 2. Its gradient at 0 is 1, not `alpha`."
     )
     examples = [Example(x=[[2, -4], [-2, 3]], alpha=[0.5, 0.25], result=[[2.0, -1.0], [-1.0, 3.0]])]
 
@@ -161,6 +161,7 @@ class Elu(Unary, name="elu"):
 
     alpha: TArg = 1.0
 
+    _unlike_nd4j = "ND4J's gradient at 0 is 1."
     examples = [Example(x=[2, -1], result=[2.0, -0.6321205588285577])]
 
     def _function(self, x: Array) -> Array:

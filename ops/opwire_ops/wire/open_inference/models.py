@@ -143,7 +143,7 @@ def _read_argument(field: Field, value: Value) -> Any:
 
 
 def _in_float32(field: Field, value: Any) -> Any:
-    if not (isinstance(field.role, Input) and field.role.shared):
+    if not (isinstance(field.role, Input) and field.role.shared and "float32" in field.role.dtypes):
         return value
     return [np.array(x, np.float32) for x in value] if field.role.many else np.array(value, np.float32)
 
