@@ -94,7 +94,7 @@ def infer(ops: Wanted, feeds: Feeds | None) -> Call[list[Spec]]:
 
 
 def _with_stored_specs(graph: Graph, feeds: Feeds | None, then: Callable[[Graph], Call[T]]) -> Call[T]:
-    """Returns `then(graph)`, or first a call for the specs of stored tensors that are fed or that gradients need."""
+    """Returns `then(graph)`, or first a call for the specs of stored tensors that are fed or that some node needs."""
     pending, fed = deferred.unresolved(graph), stored_feeds(graph, feeds)
     if not (pending or fed):
         return then(graph)

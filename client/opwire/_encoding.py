@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from opwire_ops.autodiff.gradients import PendingGradients
 from opwire_ops.catalog.calculus import identity
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
@@ -19,6 +18,7 @@ from opwire_ops.core.untyped import Untyped
 from opwire_ops.graph.feeds import Bound, Feeds, bind, by_name, placeholder_label, require_feeds
 from opwire_ops.graph.graph import Graph
 from opwire_ops.graph.op import Op
+from opwire_ops.graph.pending import Pending
 from opwire_ops.graph.tensors import Key, Output, Placeholder, Stored, TensorLike, key_of, read_data
 from opwire_ops.wire import npy
 from opwire_ops.wire.writing import MSGPACK, NPY, Payload, Piece, msgpack_head, to_msgpack
@@ -57,7 +57,7 @@ def encode_tensor(array: Array) -> Body:
 
 def encode_lone_op(op: Op, options: Options) -> Body | None:
     """A body for `/exec`, which is less work at both ends. None if the op has a name, other ops or a shared input."""
-    if op._name or op._stem != op.op_name or isinstance(op, PendingGradients):
+    if op._name or op._stem != op.op_name or isinstance(op, Pending):
         return None
     operands = op._sent_operands
     if len({x.key for x in operands if not isinstance(x.tensor, (Op, Output, Placeholder))}) < len(operands):

@@ -19,6 +19,7 @@ from opwire_ops.graph.fields import Data, DataList
 from opwire_ops.graph.graph import Graph, output_keys, substituted_outputs
 from opwire_ops.graph.inference import Inference
 from opwire_ops.graph.op import STEM, Op, Operand
+from opwire_ops.graph.pending import Pending
 from opwire_ops.graph.tensors import Key, Placeholder, Stored, Tensor, TensorLike, actual, key_of, read_data
 
 _NOT_IN_GRAPH_WARNING = (
@@ -28,8 +29,8 @@ _NOT_IN_GRAPH_WARNING = (
 _TERMS_PER_SUM = 4  # terms of a gradient that are in memory together; such sums join a running float64 total
 
 
-class PendingGradients(Op):
-    """A stand-in for gradients over a stored tensor of unknown dtype and rank. `deferred.resolve` expands it."""
+class PendingGradients(Pending):
+    """A stand-in for gradients over a stored tensor of unknown dtype and rank."""
 
     op_name = "grad"
     _num_outputs = -1
@@ -37,6 +38,9 @@ class PendingGradients(Op):
     wrt: DataList
     y: Data
     seed: Data
+
+    def _expand(self) -> list[Op]:
+        return gradients(self.y, self.wrt, self.seed)
 
 
 @overload

@@ -14,7 +14,7 @@ class CheckUnchanged(Op, name="check_unchanged"):
     """`x`, provided that `watched` still has this `dtype` and `shape`. A dimension of -1 may have any size.
 
     `grad` adds one for each stored tensor, since the ops of a gradient are right only for the dtypes and ranks that
-    they were built for.
+    they were built for. An expression such as `x.sum()` adds one where it casts a value of a stored tensor.
     """
 
     x: Data
@@ -33,7 +33,7 @@ class CheckUnchanged(Op, name="check_unchanged"):
         error = ShapeMismatch if watched.dtype == before.dtype else DtypeMismatch
         raise error(
             f"{subject} has changed from {before.dtype} of shape {text(before.shape)} to {watched.dtype} of shape "
-            f"{text(watched.shape)} since the gradient was built; build it again over the tensor as it is now"
+            f"{text(watched.shape)} since the graph was built; build it again over the tensor as it is now"
         )
 
     def _compute(self, x: Array, watched: Spec) -> list[Array]:

@@ -13,7 +13,6 @@ from typing import (
     NamedTuple,
     NoReturn,
     Self,
-    SupportsIndex,
     TypeAlias,
     dataclass_transform,
     get_args,
@@ -359,30 +358,34 @@ class Op(Tensor):
         """The number of outputs. Unless an op says otherwise, -1 means one for each of its list of inputs."""
         return self._num_outputs if self._num_outputs > 0 else sum(x.role.many for x in self._operands)
 
-    def __getitem__(self, index: SupportsIndex) -> Tensor:
-        """Pick one of the op's outputs. An op that is itself used as an input stands for its first output.
+    def __getitem__(self, index: Any) -> Tensor:
+        """Pick one of the op's outputs by its number, or index its first output as any tensor is indexed.
 
         Args:
-            index: The output's number. A negative one counts from the end.
+            index: An output's number, which counts from the end if it is negative, or any other index that NumPy takes.
 
         Returns:
-            The output, or the op itself if it has only one.
+            For a number, the output, or the op itself if it has only one. Otherwise, an op for the indexed values.
 
         Raises:
-            InvalidArgument: `index` is not an integer. To slice a tensor, use `Gather`.
+            InvalidArgument: `index` holds several arrays, or is not an index.
             IndexOutOfRange: The op has no such output.
         """
-        count = self._output_count
         if not isinstance(index, numbers.Integral):
-            raise InvalidArgument(f"op[i] picks an output by number, got {show(index)}; to slice, use Gather")
+            return super().__getitem__(index)
+        count = self._output_count
         if not -count <= int(index) < count:
-            raise IndexOutOfRange(f"{self.op_name} has {count} output(s), so there is no output {index}")
+            missing = f"{self.op_name} has {count} output(s), so there is no output {index}"
+            raise IndexOutOfRange(f"{missing}; for a row, write x[{index}, ...]")
         return self if count == 1 else Output(actual(self), int(index) % count)
 
     def __iter__(self) -> Iterator[Tensor]:
         """Iterate over the op's outputs, as in `values, indices = TopK(x, 3)`."""
+        return iter(self._outputs())
+
+    def _outputs(self) -> list[Tensor]:
         count = self._output_count
-        return iter([self] if count == 1 else [Output(actual(self), index) for index in range(count)])
+        return [self] if count == 1 else [Output(actual(self), index) for index in range(count)]
 
     def __repr__(self) -> str:
         return render(self)

@@ -14,7 +14,7 @@ from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, show
 from opwire_ops.core.names import check_name, check_stored_name
 from opwire_ops.core.spec import Shape, Spec
 from opwire_ops.core.untyped import Untyped
-from opwire_ops.graph import registry
+from opwire_ops.graph.expression import Expression
 
 if TYPE_CHECKING:
     from opwire_ops.graph.op import Op
@@ -22,11 +22,8 @@ if TYPE_CHECKING:
 Key: TypeAlias = tuple[int | str, int]  # (an object's id or a name, the output's number or -1 if it is stored)
 
 
-class Tensor:
-    """A value in a graph: an op, an op's output, a placeholder or a stored tensor. Arithmetic on it builds ops."""
-
-    __array_ufunc__ = None  # makes NumPy leave `array * tensor` to `__rmul__`
-    __pandas_priority__ = 5000  # makes pandas do the same; its own priorities are at most 4000
+class Tensor(Expression):
+    """A value in a graph: an op, an op's output, a placeholder or a stored tensor. Expressions on it build ops."""
 
     _stands_for: Any = None  # set on the stand-ins that a `_vjp` sees; an op that is given one takes this instead
 
@@ -44,47 +41,13 @@ class Tensor:
             DtypeMismatch: Some op cannot take the dtype of an input.
             InvalidArgument: An argument is out of range, a rank cannot be inferred, or a `Stored` has only a name.
         """
-        return Tensor._infer_specs(list(self) if isinstance(self, Iterable) else [self])
+        return Tensor._infer_specs(self._outputs())
 
-    def __add__(self, other: "TensorLike") -> "Op":
-        return _apply("add", self, other)
-
-    def __radd__(self, other: "TensorLike") -> "Op":
-        return _apply("add", other, self)
-
-    def __sub__(self, other: "TensorLike") -> "Op":
-        return _apply("subtract", self, other)
-
-    def __rsub__(self, other: "TensorLike") -> "Op":
-        return _apply("subtract", other, self)
-
-    def __mul__(self, other: "TensorLike") -> "Op":
-        return _apply("multiply", self, other)
-
-    def __rmul__(self, other: "TensorLike") -> "Op":
-        return _apply("multiply", other, self)
-
-    def __truediv__(self, other: "TensorLike") -> "Op":
-        return _apply("divide", self, other)
-
-    def __rtruediv__(self, other: "TensorLike") -> "Op":
-        return _apply("divide", other, self)
-
-    def __matmul__(self, other: "TensorLike") -> "Op":
-        return _apply("matmul", self, other)
-
-    def __rmatmul__(self, other: "TensorLike") -> "Op":
-        return _apply("matmul", other, self)
-
-    def __neg__(self) -> "Op":
-        return _apply("neg", self)
+    def _outputs(self) -> list["Tensor"]:
+        return [self]
 
 
 TensorLike: TypeAlias = Tensor | ArrayLike | Untyped
-
-
-def _apply(name: str, *inputs: TensorLike) -> "Op":
-    return registry.built_in(name)(*inputs)
 
 
 @dataclass(frozen=True, init=False, repr=False)

@@ -10,7 +10,6 @@ from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, ShapeMismatch, show
 from opwire_ops.core.spec import text
 from opwire_ops.graph.graph import Graph
-from opwire_ops.graph.op import Op
 from opwire_ops.graph.tensors import Tensor
 
 Wanted: TypeAlias = Tensor | Sequence[Tensor]
@@ -18,7 +17,7 @@ Wanted: TypeAlias = Tensor | Sequence[Tensor]
 
 def graph_of(wanted: Wanted) -> Graph:
     """The graph of every output of one op, or of a list of ops."""
-    return Graph([output for tensor in _listed(wanted) for output in _outputs(tensor)])
+    return Graph([output for tensor in _listed(wanted) for output in tensor._outputs()])
 
 
 def _listed(wanted: Wanted) -> Sequence[Tensor]:
@@ -27,10 +26,6 @@ def _listed(wanted: Wanted) -> Sequence[Tensor]:
         if not isinstance(tensor, Tensor):
             raise InvalidArgument(f"expected an op or a list of ops, got {show(tensor)}")
     return tensors
-
-
-def _outputs(tensor: Tensor) -> list[Tensor]:
-    return list(tensor) if isinstance(tensor, Op) else [tensor]
 
 
 def destinations(out: Any, count: int) -> list[Array | None]:
@@ -61,6 +56,6 @@ def deliver(wanted: Wanted, outputs: Sequence[Array], targets: Sequence[Array | 
         if target is not None:
             target[...] = output
     arrays = (output if target is None else target for output, target in pairs)
-    groups = [tuple(next(arrays) for _ in _outputs(tensor)) for tensor in _listed(wanted)]
+    groups = [tuple(next(arrays) for _ in tensor._outputs()) for tensor in _listed(wanted)]
     results = [group[0] if len(group) == 1 else group for group in groups]
     return results if isinstance(wanted, list | tuple) else results[0]

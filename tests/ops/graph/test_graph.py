@@ -20,8 +20,7 @@ def test_outputs_are_picked_by_index_and_run_to_a_tuple():
     assert [x.tolist() for x in (values, indices, picked, first)] == [[9, 5], [1, 2], [20, 30], [9, 5]]
     with pytest.raises(ow.IndexOutOfRange, match="no output 2"):
         top[2]
-    with pytest.raises(ow.InvalidArgument, match="use Gather"):
-        top[np.array([0, 1])]
+    assert run(top[np.array([1, 0])]).tolist() == [5, 9]
     assert top[1].infer() == [Spec("int64", [2])]
 
 
