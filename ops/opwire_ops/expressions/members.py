@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from opwire_ops import catalog as ops
 from opwire_ops.core import dtypes
 from opwire_ops.core.errors import InvalidArgument, within
@@ -23,7 +25,7 @@ def reshape(x: Tensor, sizes: Sequence[Any]) -> Op:
     # The field `shape` hides the member of that name, so a `Reshape` is the result only where the two are equal.
     if len(sizes) == 1 and isinstance(sizes[0], Tensor):
         return ops.Identity(ops.Reshape(x, sizes[0]))
-    if len(sizes) == 1 and (isinstance(sizes[0], Sequence) or getattr(sizes[0], "ndim", 0)):
+    if len(sizes) == 1 and (isinstance(sizes[0], Sequence) or np.ndim(sizes[0]) > 0):
         sizes = list(sizes[0])
     with within("reshape"):
         if any(size is None for size in sizes):

@@ -188,15 +188,6 @@ class Expression:
         way = "in a graph use Select, and & | ~ in place of and, or, not; to test for None, write `is not None`"
         raise self._no_values("a truth test", way)
 
-    def __int__(self) -> NoReturn:
-        raise self._no_values("int()", "get them with run, or use x.astype('int64')")
-
-    def __float__(self) -> NoReturn:
-        raise self._no_values("float()", "get them with run, or use x.astype('float64')")
-
-    def __array__(self, *_: object, **__: object) -> NoReturn:
-        raise self._no_values("a NumPy array")
-
     def __array_function__(self, function: Callable[..., Any], *_: object) -> NoReturn:
         name = function.__name__
         if name in _INSTEAD_OF_NUMPY:
@@ -209,6 +200,15 @@ class Expression:
 
     if not TYPE_CHECKING:  # a type checker should go on refusing these
 
+        def __int__(self):
+            raise self._no_values("int()", "get them with run, or use x.astype('int64')")
+
+        def __float__(self):
+            raise self._no_values("float()", "get them with run, or use x.astype('float64')")
+
+        def __array__(self, *_, **__):
+            raise self._no_values("a NumPy array")
+
         def __len__(self):
             raise Unsupported("a tensor has no len(), since its size may be open: use x.shape[0], or the op SizeAt")
 
@@ -216,4 +216,4 @@ class Expression:
             raise Unsupported(f"{show(self)} is not iterable: write x[i, ...] for a row, or Unstack(x) for all rows")
 
         def __setitem__(self, index, value):
-            raise Unsupported("a tensor is immutable: build a changed one with Select, ScatterUpd or ScatterNdUpdate")
+            raise Unsupported("a tensor is immutable: build a changed one with Select or ScatterNdUpdate")

@@ -30,7 +30,7 @@ TENSORS = [X, ow.Stored("t"), ow.Equals(X, 99), ow.TopK(X, 1)[1]]
         (int, "astype"),
         (float, "astype"),
         (len, r"x\.shape\[0\]"),
-        (lambda x: operator.setitem(x, slice(1), 0), "ScatterUpd"),
+        (lambda x: operator.setitem(x, slice(1), 0), "ScatterNdUpdate"),
     ],
 )
 def test_what_cannot_work_names_the_way(use, way):
@@ -61,9 +61,13 @@ def test_equality_is_still_identity():
     assert [np.ones(2), twin, op].index(op) == 2
 
 
-@pytest.mark.parametrize("kind", [np.array, np.ma.array, pd.Series, list, lambda values: np.int64(values[0])])
+@pytest.mark.parametrize("kind", [np.array, pd.Series, list, lambda values: np.int64(values[0])])
 @pytest.mark.parametrize("name", ["mul", "floordiv", "mod", "pow", "and_", "or_", "xor", "lt", "le", "gt", "ge"])
 def test_data_on_the_left_builds_an_op(kind, name):
     function, left, right = getattr(operator, name), kind([7, 2]), np.array([3, 2])
     expected = function(np.asarray(left), right)
     np.testing.assert_array_equal(ow.run(function(left, ow.StopGradient(right))), expected, strict=True)
+
+
+def test_a_masked_array_on_the_left_leaves_arithmetic_to_the_tensor():
+    assert ow.run(np.ma.array([7, 2]) * ow.Neg([3, 2])).tolist() == [-21, -4]
