@@ -63,7 +63,7 @@ def op_index() -> str:
 
 
 def family_page(family: str, ops: list[type[Op]]) -> str:
-    summary = inspect.getdoc(sys.modules[f"opwire_ops.catalog.{family}"]).splitlines()[0]
+    summary = inspect.getdoc(sys.modules[f"opwire_ops.catalog.{family}"]).partition("\n\n")[0]
     lead = f"{summary} The [rules for every op](../ops.md#rules-for-every-op) apply."
     return "\n\n".join([f"# The {family} family", START, lead, *map(entry, ops), END]) + "\n"
 

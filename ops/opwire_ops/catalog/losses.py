@@ -44,7 +44,7 @@ Each loss is multiplied by `weights`, which broadcasts to the losses. `reduction
 sum, 2 their sum over that of the weights, and 3 their sum over the count of nonzero weights. A divisor of 0 gives 0,
 with gradients of 0.
 """
-_ZERO_FACTOR = "An infinite term with a label or weight of 0 counts as 0; in ND4J it is NaN."
+_ZERO_FACTOR = "An infinite term times a weight or label of 0 is 0; in ND4J it is NaN."
 _LOWER_RANK = "`weights` may have a lower rank than the losses."
 
 

@@ -1,7 +1,6 @@
-"""Updaters, each of which is one step of an optimizer.
-
-An updater takes a gradient and the optimizer's states, which start as zeros. It gives the update to subtract from the
-parameters, and then the new states. Its settings are scalars of any numeric dtype, so they can be fed or computed.
+"""Updaters, each of which is one step of an optimizer. An updater takes a gradient and the optimizer's states, which
+start as zeros. It gives the update to subtract from the parameters, and then the new states. Its settings are scalars
+of any numeric dtype, so they can be fed or computed.
 """
 
 from collections.abc import Sequence
