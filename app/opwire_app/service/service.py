@@ -81,6 +81,7 @@ class Service:
             warm_up()
             examples = [op(**example.fields) for op in registry.all_ops() for example in op.examples[:1]]
             local.run(examples, backend="numpy")  # which loads SciPy
+            threadpool_limits(1, "blas")  # SciPy brings a BLAS of its own
         except Exception as error:
             _log.exception("The start failed, because the kernels could not be compiled.")
             self.warmed_up.set_exception(error)

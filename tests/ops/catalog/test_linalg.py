@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.linalg
+from threadpoolctl import threadpool_limits
 
 import opwire as ow
 from opwire_ops.core.deadline import Deadline
@@ -10,13 +11,20 @@ from opwire_ops.core.memory import Budget, Lease
 from opwire_ops.graph.graph import Graph
 from opwire_ops.runtime.execution import execute
 from opwire_ops.runtime.planning import Plan
-from tests.ops.catalog.references.linalg import cofactors
+from tests.support.references import reference_of
 from tests.support.samples import assert_same, outputs
 
 OF_ONE_MATRIX = [ow.MatrixDeterminant, ow.LogMatrixDeterminant, ow.MatrixCofactors, ow.MatrixInverse]
 OF_ONE_MATRIX += [ow.Cholesky, ow.Lu, ow.Qr, ow.Svd]
 SYSTEMS = [ow.Solve, ow.TriangularSolve, ow.Lstsq]
 every_lapack_op = pytest.mark.parametrize("op", OF_ONE_MATRIX + SYSTEMS)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_blas_thread():
+    """As in a server. On a busy machine, BLAS's threads spend seconds waiting for each other."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 def applied(op, x):
@@ -105,7 +113,8 @@ def test_the_gradient_of_a_determinant_is_the_cofactors_at_any_rank():
     x[0] = 0
     assert set(np.linalg.matrix_rank(x)) == {0, 1, 2, 3}
     np.testing.assert_allclose(ow.run(ow.MatrixDeterminant(x)), np.linalg.det(x), atol=1e-13)
-    np.testing.assert_allclose(ow.run(ow.grad(ow.MatrixDeterminant(x), x)), cofactors(x), atol=1e-13)
+    by_minors = reference_of(ow.MatrixCofactors).function(x)
+    np.testing.assert_allclose(ow.run(ow.grad(ow.MatrixDeterminant(x), x)), by_minors, atol=1e-13)
 
 
 @pytest.mark.parametrize("lower", [False, True])
@@ -116,6 +125,15 @@ def test_a_large_triangle_is_solved_without_reading_the_other(lower, adjoint):
     expected = scipy.linalg.solve_triangular(a, b, int(adjoint), lower)
     a[(0, -1) if lower else (-1, 0)] = np.nan
     np.testing.assert_allclose(ow.run(ow.TriangularSolve(a, b, lower, adjoint)), expected, atol=1e-14)
+
+
+@pytest.mark.parametrize("shape", [(2, 700, 100), (100, 700)])
+def test_large_oblong_matrices_are_factored_as_small_ones_are(shape):
+    x = np.random.default_rng(3).normal(size=shape)
+    np.testing.assert_allclose(ow.run(ow.Svd(x, compute_uv=0)), np.linalg.svdvals(x), rtol=1e-12)
+    for mode in "reduced", "complete":
+        for got, expected in zip(outputs(ow.Qr(x, mode == "complete")), np.linalg.qr(x, mode), strict=True):
+            np.testing.assert_allclose(got, expected, atol=1e-11, strict=True)
 
 
 def test_random_equations_give_numpys_integers():

@@ -18,9 +18,23 @@ from opwire_ops.graph.tensors import Tensor
 
 _MOST_ASYMMETRY = 0.01  # relative to the diagonal; one rounding to bfloat16 stays below it
 
+# For a matrix of up to 500 columns, however tall, NumPy's `qr` and `svdvals` hold the GIL, which would stall a server.
+# SciPy's `qr` lets it go, but is slow on a batch of small matrices, so it takes only those of over this many elements.
+_LARGE_MATRIX = 1 << 16
+
 
 def _transposed(x: Tensor) -> Tensor:
     return ops.Permute(x, (*range(rank_of(x) - 2), -1, -2))
+
+
+def _compressed(x: Array) -> Array:
+    """Matrices with the same singular values as those of `x`, which are square if those are large and far from it."""
+    short, long = sorted(x.shape[1:])
+    if short * long <= _LARGE_MATRIX or long < 2 * short:
+        return x
+    from scipy.linalg import qr
+
+    return np.array([qr(each if len(each) == long else each.T, mode="raw", check_finite=False)[1] for each in x])
 
 
 class Cholesky(MatrixFunction, name="cholesky"):
@@ -109,10 +123,14 @@ class Qr(MatrixFunction, name="qr"):
         return [(rows, inner), (inner, columns)]
 
     def _apply(self, x: Array) -> Sequence[Array]:
+        if x[0].size > _LARGE_MATRIX:
+            from scipy.linalg import qr
+
+            return qr(x, mode="full" if self.full_matrices else "economic", check_finite=False)
         return np.linalg.qr(x, "complete" if self.full_matrices else "reduced")
 
     def _flops(self, rows: int, columns: int, *_: int) -> int:
-        return 6 * rows * min(rows, columns) * (max(rows, columns) if self.full_matrices else columns)
+        return 8 * rows * min(rows, columns) * (max(rows, columns) if self.full_matrices else columns)
 
 
 class Svd(MatrixFunction, name="svd"):
@@ -151,7 +169,7 @@ class Svd(MatrixFunction, name="svd"):
 
     def _apply(self, x: Array) -> list[Array]:
         if not self.compute_uv:
-            return [np.linalg.svdvals(x)]
+            return [np.linalg.svdvals(_compressed(x))]
         u, s, vt = np.linalg.svd(x, bool(self.full_matrices))
         return [s, u, vt.mT]
 

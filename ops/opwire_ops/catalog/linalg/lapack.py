@@ -82,7 +82,7 @@ class MatrixFunction(Op):
     def _apply_to_finite(self, matrices: Array, *right: Array) -> Sequence[Array]:
         """`_apply`, with NaN for each matrix that is not finite, on which LAPACK may fail or never end."""
         matrices = self._read(matrices)
-        finite = np.isfinite(matrices).all((1, 2))
+        finite = np.asarray(np.isfinite(matrices).all((1, 2)))
         if finite.all():
             return self._apply(matrices, *right)
         results = self._apply(np.where(finite[:, None, None], matrices, np.eye(*matrices.shape[1:])), *right)
