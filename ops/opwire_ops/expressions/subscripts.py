@@ -13,7 +13,7 @@ from opwire_ops.core.spec import Spec, text
 from opwire_ops.core.untyped import Untyped
 from opwire_ops.expressions.members import as_vector
 from opwire_ops.expressions.rules import needed_spec, rule
-from opwire_ops.graph.op import Op
+from opwire_ops.graph.op import STEM, Op
 from opwire_ops.graph.tensors import Tensor, TensorLike, read_data
 
 _ITEMS = "integers, slices, ..., None, and one array of integers or bools"
@@ -146,5 +146,9 @@ def _moved(x: Any, start: int, count: int, to: int) -> Any:
 def _fitted_mask(mask: _Array, x: Tensor) -> Tensor:
     """The mask, through ops that fail unless it has the shape of the first axes of `x`."""
     shape = ops.Slice(ops.ShapeOf(x), [0], [len(mask.stand_ins)])
-    # To broadcast, each size must be equal or 1. To reshape, the number of values must be equal.
-    return ops.Reshape(mask.tensor, ops.ShapeOf(ops.BroadcastTo(mask.tensor, shape)))
+    before = STEM.set("mask_fits_axes")  # the name that an error gives to these nodes
+    try:
+        # To broadcast, each size must be equal or 1. To reshape, the number of values must be equal.
+        return ops.Reshape(mask.tensor, ops.ShapeOf(ops.BroadcastTo(mask.tensor, shape)))
+    finally:
+        STEM.reset(before)

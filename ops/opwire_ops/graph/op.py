@@ -19,7 +19,7 @@ from typing import (
 )
 
 from opwire_ops.core.dtypes import Array
-from opwire_ops.core.errors import IndexOutOfRange, InvalidArgument, show, unknown_field, within
+from opwire_ops.core.errors import IndexOutOfRange, InvalidArgument, unknown_field, within
 from opwire_ops.core.hashing import op_hash, signed
 from opwire_ops.core.limits import MAX_INPUTS
 from opwire_ops.core.names import check_name

@@ -84,8 +84,8 @@ def test_a_bare_integer_is_an_outputs_number():
         ([2], ow.IndexOutOfRange, "2"),
         (s_[:, :, :, :, :], ow.ShapeMismatch, "for 5 axes"),
         (s_[[0], :, :, :, :], ow.ShapeMismatch, "for 5 axes"),
-        ([True], ow.ShapeMismatch, r"\[1\].*\[2\]"),
-        ([True, False, False], ow.ShapeMismatch, r"\[3\].*\[2\]"),
+        ([True], ow.ShapeMismatch, r"mask.*\[1\].*\[2\]"),
+        ([True, False, False], ow.ShapeMismatch, r"mask.*\[3\].*\[2\]"),
         (np.zeros((3, 2), bool), ow.ShapeMismatch, r"\[3, 2\].*\[2, 3\]"),
     ],
 )
