@@ -41,6 +41,12 @@ def hungry_ops(dtype):
     yield from (ow.TopK(x, 5), ow.TopK(x, SIZE // 20), ow.TopK(np.zeros_like(x), 5), ow.TopK(np.zeros_like(square), 5))
     yield from (ow.Matmul(column, column, transpose_y=1, transpose_z=flag) for flag in (0, 1))
     yield from (ow.ThresholdedRelu(x), ow.ClipByValue(x, x, x), ow.Relu6(x))
+    yield from (ow.Pad(square, [[0, SIDE - 1], [SIDE - 1, 0]], mode=mode) for mode in range(3))
+    yield from (ow.Tile(square, [2, 2]), ow.Repeat(x, np.ones(SIZE, np.int8)), ow.MeshGrid(x[:SIDE], x[:SIDE]))
+    yield from (ow.Roll(x.reshape(64, 64, 64), 1, [0, 1, 2]), ow.ReverseSequence(square, few, 0, 1))
+    yield from (ow.ReverseSequence(x[:, None], ids * 0), ow.ReverseSequence(x[None], [SIZE]))
+    yield from (ow.OneHot(ids * 0, 1, dtype=dtype), ow.SequenceMask([SIZE], dtype=dtype), ow.InvertPermutation(ids))
+    yield from (ow.Where(square), ow.DynamicPartition(x, ids % 2, 2), ow.DynamicStitch([ids.astype(np.int32)], [x]))
     if dtype in dtypes.FLOATS:
         yield ow.Range(x[0], 1, 1 / SIZE)
 

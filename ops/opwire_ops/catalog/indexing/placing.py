@@ -54,7 +54,7 @@ class OneHot(Op, name="onehot"):
     dtype: DArg = "float32"
 
     _forms = [Form(inputs=["indices", "depth", "on", "off"], i_args=["axis", "depth"])]
-    _unlike_nd4j = "`depth` may be 0. An integer `dtype` must hold `on` and `off` exactly; ND4J casts them."
+    _unlike_nd4j = "`depth` may be 0. `on` and `off` must be finite, and exact in an integer `dtype`; ND4J casts them."
     examples = [Example(indices=[2, 0, -1], depth=3, result=[[0.0, 0, 1], [1, 0, 0], [0, 0, 0]])]
 
     def _level(self, name: str) -> Array:

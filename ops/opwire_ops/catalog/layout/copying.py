@@ -27,7 +27,7 @@ from opwire_ops.core.spec import (
 from opwire_ops.graph.fields import Axes, Data, Dims, IArg, IFlag, Index, SizingIndex
 from opwire_ops.graph.forms import Form
 from opwire_ops.graph.op import Example, Gradients, Op
-from opwire_ops.graph.tensors import Tensor
+from opwire_ops.graph.tensors import Tensor, TensorLike
 
 _CONSTANT, _REFLECT, _SYMMETRIC = range(3)  # the modes of `pad`
 
@@ -46,16 +46,14 @@ class _Copying(Op):
         shape = concrete(result.shape)
         return [np.empty(shape, x.dtype) if 0 in shape else self._copies(shape, x, *rest)]
 
-    def _sources(self, **fields: Any) -> Tensor:
-        """For each value of the result, the position in `x` that it comes from: the op applied to those positions."""
-        return type(self)(**self._values | {"x": positions(self.x)} | fields)
-
-    def _summed_by(self, sources: Tensor, seed: Tensor) -> Tensor:
-        sums = ops.UnsortedSegmentSum(ops.Reshape(seed, [-1]), ops.Reshape(sources, [-1]), ops.Size(self.x))
-        return ops.Reshape(sums, ops.ShapeOf(self.x))
-
     def _vjp(self, seed: Tensor) -> Gradients:
-        return {"x": self._summed_by(self._sources(), seed)}
+        return {"x": _sum_of_copies(self.x, type(self)(**self._values | {"x": positions(self.x)}), seed)}
+
+
+def _sum_of_copies(x: TensorLike, sources: Tensor, seed: Tensor) -> Tensor:
+    """The gradient of `x`, given the position in it from which each value of a result comes."""
+    sums = ops.UnsortedSegmentSum(ops.Reshape(seed, [-1]), ops.Reshape(sources, [-1]), ops.Size(x))
+    return ops.Reshape(sums, ops.ShapeOf(x))
 
 
 class Tile(_Copying, name="tile"):
@@ -180,10 +178,15 @@ class Pad(_Padding, name="pad"):
         return self.mode
 
     def _vjp(self, seed: Tensor) -> Gradients:
-        sources = self._sources(value=-1)
-        gradients: Gradients = {"x": self._summed_by(sources, seed)}
+        gradients: Gradients = {}
+        if self.mode == _CONSTANT:
+            begin = ops.Gather(ops.Reshape(self.paddings, [rank_of(self.x), 2]), 0, axis=1)
+            gradients["x"] = ops.Slice(seed, begin, ops.ShapeOf(self.x))
+        else:
+            gradients["x"] = _sum_of_copies(self.x, Pad(positions(self.x), self.paddings, mode=self.mode), seed)
         if self.value is not None:
-            gradients["value"] = ops.SumTo(ops.Select(ops.Equals(sources, -1), seed, 0), ops.ShapeOf(self.value))
+            is_value = Pad(ops.ZerosLike(self.x, "bool"), self.paddings, True, self.mode)
+            gradients["value"] = ops.SumTo(ops.Select(is_value, seed, 0), ops.ShapeOf(self.value))
         return gradients
 
 

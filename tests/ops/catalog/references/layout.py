@@ -28,6 +28,7 @@ def padded(random):
     yield Call(random.normal(size=(2, 3)), np.array([[1, 0], [2, 3]]), random.normal(size=()))
     yield Call(random.normal(size=(0, 2)), np.array([[1, 1], [0, 1]]), random.normal(size=()))
     yield Call(random.normal(size=3), np.array([[0, 2]]))
+    yield Call(random.normal(size=3), np.array([[1, 2]]), random.normal(size=()), mode=1)
     yield from (Call(random.normal(size=(3, 2)), np.array([[2, 1], [1, 1]]), mode=mode) for mode in (1, 2))
 
 
