@@ -153,7 +153,7 @@ class _Measure(Op):
         raise NotImplementedError
 
     def _infer(self, x: Spec) -> list[Spec]:
-        return [Spec(self._dtype, ()) if self._measure(x.shape) is None else Known(*self._compute(x))]
+        return [Spec(self._dtype, ()) if self._measure(x.shape) is None else Known(self._compute(x)[0])]
 
     def _compute(self, x: Spec) -> list[Array]:
         return [np.array(self._measure(x.shape), self._dtype)]

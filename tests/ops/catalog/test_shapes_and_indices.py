@@ -166,7 +166,7 @@ def test_the_gradients_of_copies_are_summed_wide(dtype):
     x = np.ones(1, dtype)
     seed = np.array([2**15, *[2**-10] * 2**15], dtype)  # each small one alone is lost in the first
     for y in ow.Tile(x, [len(seed)]), ow.Repeat(x, len(seed)), ow.Pad(x[:0], [0, len(seed)], x), ow.Fill(seed.shape, x):
-        assert_same(ow.run(ow.grad(y.named("y"), x, seed)), np.array([2**15 + 32], dtype))
+        assert_same(ow.run(ow.grad(y.named("y"), x, seed), backend="numpy"), np.array([2**15 + 32], dtype))
 
 
 def test_sizes_that_inference_knows_reach_later_ops():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Annotated, TypeAlias
 
 import numpy as np
@@ -244,8 +244,7 @@ class DynamicStitch(Op, name="dynamic_stitch"):
 
     def _vjp(self, seed: Tensor) -> Gradients:
         # Stitching a serial number for each row tells which rows were not overwritten.
-        starts = accumulate(map(ops.Size, self.indices), ops.Add, initial=0)
-        serials = [positions(at) + start for at, start in zip(self.indices, starts, strict=False)]
+        serials = [positions(at) * len(self.indices) + number for number, at in enumerate(self.indices)]
         winners, parts = DynamicStitch(self.indices, serials), []
         for at, data, own in zip(self.indices, self.data, serials, strict=True):
             won = ops.ExpandDims(ops.Equals(ops.Gather(winners, at), own), range(rank_of(at), rank_of(data)))

@@ -221,7 +221,7 @@ class Reverse(Op, name="reverse", synonyms=["reverse_v2"]):
         return [Spec(x.dtype, x.shape)]
 
     def _compute(self, x: Array) -> list[Array]:
-        return [np.flip(x, self.axes)]
+        return [np.flip(x, axes_of(self.axes, x.ndim))]
 
     def _vjp(self, seed: Tensor) -> Gradients:
         return {"x": Reverse(seed, self.axes)}
