@@ -67,4 +67,4 @@ def has(name: str) -> bool:
 
 
 def all_ops() -> list[type["Op"]]:
-    return sorted(set(_OPS.values()), key=lambda op: op.op_name)
+    return sorted(set(_OPS.values()), key=lambda op: op.op_name.lower())
