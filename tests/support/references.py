@@ -43,6 +43,7 @@ class Reference:
     atol: float = 0
     rounds_once: bool = True  # a narrow float result is the float64 one, rounded
     twice: bool = True  # its gradient has a gradient
+    jumps: bool = False  # its examples have equal values, where a small step would change the result's shape
     constant: Sequence[str] = ()  # float inputs that have no gradient
     known: Sequence[str] = ()  # inputs that inference needs whole, because they set a rank
     sized_by_data: bool = False  # inference cannot tell every size of the result

@@ -1,4 +1,4 @@
-"""The largest values of each row, and the distinct values of a tensor, in little more memory than the results."""
+"""The largest values of each row, distinct values and absent ones, in little more memory than the results."""
 
 import numpy as np
 
@@ -40,8 +40,7 @@ def _block_size(k: int) -> int:
 
 
 def _top_of_block(block: Array, k: int) -> Array:
-    keys = sortable(block)
-    keys = -keys if keys.dtype.kind == "f" else ~keys  # these ascend, and no integer overflows
+    keys = reversed_keys(sortable(block))
     kth = np.partition(keys, k - 1)[:, [k - 1]]
     chosen = keys <= kth
     if (kth != kth).any() or np.count_nonzero(chosen) > len(keys) * k:  # the kth may tie with values that do not fit
@@ -86,6 +85,15 @@ def _first_appearances(values: Array) -> Array:
     return firsts
 
 
+def absent_from(values: Array, others: Array) -> Array:
+    """Where a vector's elements equal none of `others`."""
+    absent, ordered = np.ones(len(values), bool), np.sort(sortable(others))
+    for block in blocks(len(values) if len(others) else 0):
+        keys = sortable(values[block])
+        absent[block] = ordered.take(ordered.searchsorted(keys), mode="clip") != keys
+    return absent
+
+
 def _same(first: Array, second: Array) -> Array:
     """Where two arrays are equal, or both NaN."""
     return np.asarray((first == second) | ((first != first) & (second != second)))
@@ -94,3 +102,8 @@ def _same(first: Array, second: Array) -> Array:
 def sortable(x: Array) -> Array:
     """NumPy sorts NaN last only in its own float dtypes, so bfloat16 is widened."""
     return x.astype(np.float32) if dtypes.name_of(x.dtype) == "bfloat16" else x
+
+
+def reversed_keys(keys: Array) -> Array:
+    """Keys that sort in the opposite order, but with NaN still last. No integer overflows, and twice undoes it."""
+    return -keys if keys.dtype.kind == "f" else ~keys

@@ -22,6 +22,7 @@ def variables(op):
 
 
 DIFFERENTIABLE = [case for case in EXAMPLES if has_gradient(*case.values)]
+SMOOTH = [case for case in DIFFERENTIABLE if not reference_of(case.values[0]).jumps]
 
 
 def normal(*shape):
@@ -68,7 +69,7 @@ def hard_cases():
         yield from (ow.Matmul(normal(*x), normal(*y), *flags, alpha=0.5) for flags in np.ndindex(2, 2, 2))
 
 
-@pytest.mark.parametrize(("op", "example"), DIFFERENTIABLE)
+@pytest.mark.parametrize(("op", "example"), SMOOTH)
 def test_examples_against_central_differences(op, example):
     instance = typed(op(**example.fields))
     assert_matches_differences(weighted_sum(instance), variables(instance))
@@ -79,7 +80,7 @@ def test_hard_cases_against_central_differences(op):
     assert_matches_differences(weighted_sum(op), variables(op))
 
 
-@pytest.mark.parametrize(("op", "example"), DIFFERENTIABLE)
+@pytest.mark.parametrize(("op", "example"), SMOOTH)
 def test_second_derivatives_against_central_differences(op, example):
     instance = typed(op(**example.fields))
     arrays = variables(instance)

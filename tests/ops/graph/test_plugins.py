@@ -45,6 +45,44 @@ def test_a_users_op_keeps_a_name_that_a_built_in_op_has(tmp_path, module):
     assert run.returncode == 0, run.stderr
 
 
+RELEASED_CUMSUM = """
+import numpy as np
+
+from opwire_ops import catalog as ops
+from opwire_ops.fields import IArg, Number
+from opwire_ops.op import Op
+
+class Cumsum(Op, name="cumsum", onnx=["CumSum"], tensorflow=["Cumsum"]):
+    x: Number
+    axis: IArg = 0
+    def _infer(self, x): return [x]
+    def _compute(self, x): return [np.cumsum(x, self.axis)]
+    def _vjp(self, seed): return {"x": ops.ReduceSum(seed, self.axis, keep_dims=True) - Cumsum(seed, self.axis) + seed}
+"""
+
+BOTH_CUMSUMS_WORK = """
+import numpy as np
+import opwire as ow
+
+x = np.array([[1.0, 2], [3, 4]])
+mine, built_in = ow.build("cumsum", [x], i_args=[1]), ow.build("opwire.cumsum", [x], i_args=[1, 0])
+assert (type(mine), type(built_in)) == (ow.Cumsum, ow.CumSum)
+assert (mine.descriptor["name"], built_in.descriptor["name"]) == ("cumsum", "opwire.cumsum")
+assert (ow.run(mine).tolist(), ow.run(built_in).tolist()) == ([[1, 3], [3, 7]], [[0, 1], [3, 6]])
+assert ow.run(ow.grad(mine, x)).tolist() == [[2, 1], [2, 1]]
+assert ow.run(ow.grad(ow.CumProd(x, 1), x)).tolist() == [[3, 1], [5, 3]]  # which uses the built-in one
+"""
+
+
+def test_a_cumsum_written_for_the_first_release_works_beside_the_built_in_one(tmp_path):
+    source = Path(__file__).parents[3] / "ops"
+    shutil.copytree(source, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "opwire_ops" / "catalog" / "cumsum.py").write_text(RELEASED_CUMSUM)
+    command = [sys.executable, "-c", BOTH_CUMSUMS_WORK]
+    run = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+
+
 def test_named_modules_and_entry_points_are_loaded_once(own_registry, tmp_path, monkeypatch):
     (tmp_path / "named_ops.py").write_text(TWICE.format("Named", "Named"))
     (tmp_path / "installed_ops.py").write_text(TWICE.format("Installed", "installed"))

@@ -39,6 +39,12 @@ def hungry_ops(dtype):
     yield from (ow.ReduceSum(no_columns, 1), ow.ReduceMean(no_columns, 1), ow.SumTo(no_columns, [SIZE, 1]))
     yield from (ow.TopK(x, SIZE), ow.TopK(x[:, None], 1), ow.Unique(x), ow.Cast(ids / 2, dtype))
     yield from (ow.TopK(x, 5), ow.TopK(x, SIZE // 20), ow.TopK(np.zeros_like(x), 5), ow.TopK(np.zeros_like(square), 5))
+    cube = x.reshape(64, 64, 64)
+    for op in ow.ReduceProd, ow.ReduceStdev, ow.ReduceLogSumExp, ow.Percentile, ow.ArgMax, ow.All:
+        yield from (op(x), op(x[:, None], 1), op(square, 0), op(cube, (0, 2)))
+    yield from (ow.CumSum(x, exclusive=True), ow.CumSum(cube, (0, 2), exclusive=True, reverse=True))
+    yield from (op(data, 0, descending=True) for op in (ow.Sort, ow.ArgSort) for data in (x, x.reshape(-1, 2)))
+    yield from (ow.ListDiff(x, x[:1]), ow.ListDiff(x[:1], x), ow.HistogramFixedWidth(x[: SIDE * 64], [0, 1]))
     yield from (ow.Matmul(column, column, transpose_y=1, transpose_z=flag) for flag in (0, 1))
     yield from (ow.ThresholdedRelu(x), ow.ClipByValue(x, x, x), ow.Relu6(x))
     yield from (ow.Pad(square, [[0, SIDE - 1], [SIDE - 1, 0]], mode=mode) for mode in range(3))

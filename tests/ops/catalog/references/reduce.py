@@ -133,12 +133,48 @@ def clip_by_global_norm(library, *inputs, clip_norm):
     return [*(x * clip_norm / library.where(length > clip_norm, length, clip_norm) for x in inputs), length]
 
 
+def bincount_samples(random):
+    for shape, lengths in ((9,), {}), ((2, 3), {"min_length": 8}), ((9,), {"max_length": 3}), ((0,), {}):
+        yield from (Call(random.integers(5, size=shape), w, **lengths) for w in (None, random.normal(size=shape)))
+
+
+def bincount(values, weights, min_length=0, max_length=None):
+    counts = np.bincount(values.ravel(), None if weights is None else weights.ravel(), min_length)[:max_length]
+    return counts.astype(np.int32 if weights is None else np.float64)
+
+
+def confusion_samples(random):
+    for size, classes in (12, None), (5, 4), (0, 2):
+        pair = random.integers(3, size=(2, size))
+        yield from (Call(*pair, weights, classes) for weights in (None, random.normal(size=size)))
+
+
+def confusion_matrix(labels, predictions, weights, classes):
+    edges = np.arange((classes or max(*labels, *predictions) + 1) + 1)
+    totals = np.histogram2d(labels, predictions, edges, weights=weights)[0]
+    return totals.astype(np.int64 if weights is None else np.float64)
+
+
+def histogram_samples(random):
+    yield from (Call(random.normal(size=shape), [-1.5, 1], n) for shape, n in [((), 1), ((40,), 7), ((3, 4), 100)])
+    yield Call(np.arange(-3, 104), [0, 100], 100)
+
+
+def zero_samples(random):
+    yield from (Call(random.integers(3, size=shape)) for shape in [(9,), (2, 4)])
+    yield Call(random.normal(size=3))
+
+
 ZEROS = [at([2, 0, 3]), at([[2, 0, 3, 0], [0, 0, 0, 5]], axes=(1,))]
 NORM_EDGES = [at([0, 0]), at([[2, -2, 0], [0, 0, 0]], axes=(1,))]
 SPREAD_EDGES = [at([3, 3, 3]), at([[1], [2]], axes=(1,))]
 RUNNING_ZEROS = [at([3, 2, 0, 4, 0, 0, 5], exclusive=one, reverse=other) for one, other in np.ndindex(2, 2)]
 
 REFERENCES = [
+    Reference(ow.BinCount, bincount, bincount_samples),
+    Reference(ow.ConfusionMatrix, confusion_matrix, confusion_samples),
+    Reference(ow.HistogramFixedWidth, lambda x, ends, n: np.histogram(x.clip(*ends), n, ends)[0], histogram_samples),
+    Reference(ow.ZeroFraction, lambda x: np.mean(x == 0), zero_samples, rounds_once=False),
     Reference(ow.ReduceMin, numpy_reduction(np.min), along_axes(), edges=[at([1, 2, 1])], torch=in_torch("amin")),
     Reference(
         ow.ReduceProd,
