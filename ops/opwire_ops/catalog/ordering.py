@@ -12,8 +12,7 @@ from opwire_ops.catalog.gather import scatter_back
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument
 from opwire_ops.core.spec import Spec, agree, axis_of, count_in, require_rank
-from opwire_ops.graph.fields import BArg, Data, IArg, IFlag, Index, Number, Scalar
-from opwire_ops.graph.forms import Form
+from opwire_ops.graph.fields import BArg, Data, IArg, IFlag, Index, Number, Scalar, SizingIndex
 from opwire_ops.graph.op import Example, Gradients, Op
 from opwire_ops.graph.tensors import Tensor, TensorLike
 from opwire_ops.reference.ranking import (
@@ -96,10 +95,9 @@ class NthElement(Formula, name="nth_element"):
     """The value that would have index `n` if the last axis of `x` were sorted, or with `reverse` sorted downward."""
 
     x: Data
-    n: Scalar
+    n: SizingIndex
     reverse: IFlag = 0
 
-    _forms = [Form(inputs=["x", "n"], i_args=["reverse"])]
     _unlike_nd4j = "NaN comes last in both orders."
     examples = [Example(x=[[4, 1, 7, 5], [9, 0, 2, 3]], n=1, result=[4, 2])]
 

@@ -55,7 +55,7 @@ def test_backends_and_inference_agree_in_every_dtype(op, example):
         instance = typed(op(**example.fields), data=dtype, force=True)
         if dtype in (reference_of(op).dtypes or data_dtypes(op)):
             on_both_backends(instance)
-        elif dtype not in data_dtypes(op):
+        elif dtype not in data_dtypes(op) and any(x.role.shared for x in instance._operands):
             with pytest.raises(opwire.DtypeMismatch, match=dtype):
                 opwire.run(instance)
 

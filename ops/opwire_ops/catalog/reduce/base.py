@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Annotated, Any, TypeAlias, get_args
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import product, rank_of, spec_of, wide
@@ -17,6 +16,8 @@ from opwire_ops.graph.fields import Argument, Axes, BArg, Number
 from opwire_ops.graph.forms import Form
 from opwire_ops.graph.op import Example, Gradients, Op
 from opwire_ops.graph.tensors import Tensor
+
+Results: TypeAlias = Any  # an array, or the scalar that NumPy gives when no axis is left
 
 _EVERY_AXIS = (2**31 - 1,)  # as ND4J's Java classes write it
 _AXES: Argument = get_args(Axes)[1]
@@ -55,7 +56,7 @@ class Reduce(Op):
 
     _forms = [Form(inputs=["x", "axes"], t_args=["keep_dims"])]
 
-    def _function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         """The results, in C order and in any shape. The base rounds them to the result's dtype."""
         raise NotImplementedError
 
@@ -98,5 +99,6 @@ class SmoothReduce(Reduce):
 
     def _vjp(self, seed: Tensor) -> Gradients:
         x, dtype = wide(self.x), spec_of(self).dtype
-        result = self if dtype == "float64" else type(self)(**self._values | {"x": x})
+        widened: dict[str, Any] = {"x": x}
+        result = self if dtype == "float64" else type(self)(**self._values | widened)
         return {"x": ops.Cast(wide(self._aligned(seed)) * self._derivative(x, self._aligned(result)), dtype)}

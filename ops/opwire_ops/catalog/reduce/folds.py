@@ -4,11 +4,10 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import share
-from opwire_ops.catalog.reduce.base import Reduce, SmoothReduce, examples_of
+from opwire_ops.catalog.reduce.base import Reduce, Results, SmoothReduce, examples_of
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.spec import Spec, require_broadcast, shape_in
@@ -27,7 +26,7 @@ class ReduceSum(Reduce, name="reduce_sum", onnx=["ReduceSum"], tensorflow=["Sum"
 
     examples = examples_of([6, 12], 18)
 
-    def _function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return _sum(x, axes)
 
     def _vjp(self, seed: Tensor) -> Gradients:
@@ -42,7 +41,7 @@ class ReduceMean(Reduce, name="reduce_mean", onnx=["ReduceMean"], tensorflow=["M
     def _dtype(self, dtype: str) -> str:
         return dtypes.real(dtype)
 
-    def _function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return x.sum(axes, np.float64) / math.prod(x.shape[axis] for axis in axes)
 
     def _vjp(self, seed: Tensor) -> Gradients:
@@ -55,7 +54,7 @@ class ReduceProd(SmoothReduce, name="reduce_prod"):
     examples = examples_of([0, 48], 0)
     _unlike_nd4j = "Integers keep their dtype, and wrap; ND4J gives only floats."
 
-    def _function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return x.prod(axes, dtypes.accumulator(dtypes.name_of(x.dtype)))
 
     def _derivative(self, x: Tensor, result: Tensor) -> Tensor:
@@ -80,7 +79,7 @@ class All(_Logical, name="all"):
 
     examples = examples_of([False, True], False)
 
-    def _function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return x.all(axes)
 
 
@@ -89,7 +88,7 @@ class Any(_Logical, name="any"):
 
     examples = [Example(x=[[0, 5], [0, 0]], axes=[1], result=[True, False])]
 
-    def _function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return x.any(axes)
 
 

@@ -4,11 +4,10 @@ import math
 from fractions import Fraction
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import attains, ones_where, share
-from opwire_ops.catalog.reduce.base import Reduce, chosen_axes, examples_of, merged_last
+from opwire_ops.catalog.reduce.base import Reduce, Results, chosen_axes, examples_of, merged_last
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument, ShapeMismatch
@@ -46,7 +45,7 @@ class ReduceMax(_Value, name="reduce_max", onnx=["ReduceMax"], tensorflow=["Max"
 
     examples = examples_of([5, 6], 6)
 
-    def _function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return x.max(axes, initial=dtypes.full_range(dtypes.name_of(x.dtype))[0])
 
 
@@ -58,7 +57,7 @@ class ReduceMin(_Value, name="reduce_min"):
 
     examples = examples_of([0, 2], 0)
 
-    def _function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return x.min(axes, initial=dtypes.full_range(dtypes.name_of(x.dtype))[1])
 
 
@@ -84,7 +83,7 @@ class Percentile(_Value, name="percentile"):
         _choices(self, x)
         return super()._infer(x)
 
-    def _function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         rows = merged_last(sortable(x), axes)
         exact = (rows.shape[-1] - 1) * Fraction(str(self.q)) / 100  # by its text, since no float is 99.9
         position = (math.floor(exact), math.ceil(exact), math.ceil(exact - Fraction(1, 2)))[self.interpolation]
@@ -126,7 +125,7 @@ class ArgMax(_Position, name="argmax"):
 
     examples = examples_of([1, 2], 5)
 
-    def _function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return merged_last(x, axes).argmax(-1)
 
 
@@ -138,5 +137,5 @@ class ArgMin(_Position, name="argmin"):
 
     examples = examples_of([2, 1], 2)
 
-    def _function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return merged_last(x, axes).argmin(-1)

@@ -3,12 +3,11 @@
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import attains, wide
 from opwire_ops.catalog.formula import RealFormula
-from opwire_ops.catalog.reduce.base import ReducedAxes, SmoothReduce, examples_of
+from opwire_ops.catalog.reduce.base import ReducedAxes, Results, SmoothReduce, examples_of
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument
@@ -34,14 +33,14 @@ def _over(x: Tensor, norm: Tensor) -> Tensor:
 class _Real(SmoothReduce):
     """A reduction that is computed in float64 and rounded once. Integers give float64."""
 
-    def _real_function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _real_function(self, x: Array, axes: tuple[int, ...]) -> Results:
         """As `_function`, on a float64 copy of `x` that it may overwrite."""
         raise NotImplementedError
 
     def _dtype(self, dtype: str) -> str:
         return dtypes.real(dtype)
 
-    def _function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return self._real_function(x.astype(np.float64), axes)
 
     def _scratch(self, size: int, x: Array) -> int:
@@ -53,7 +52,7 @@ class ReduceNorm1(_Real, name="reduce_norm1"):
 
     examples = [Example(x=[[3, -4], [1, 2]], axes=[1], result=[7.0, 3.0])]
 
-    def _real_function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _real_function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return np.abs(x, out=x).sum(axes)
 
     def _derivative(self, x: Tensor, result: Tensor) -> Tensor:
@@ -65,7 +64,7 @@ class ReduceNorm2(_Real, name="reduce_norm2"):
 
     examples = [Example(x=[[3, -4], [5, 12]], axes=[1], result=[5.0, 13.0])]
 
-    def _real_function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _real_function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return _norm(x, axes)
 
     def _derivative(self, x: Tensor, result: Tensor) -> Tensor:
@@ -77,7 +76,7 @@ class ReduceNormMax(_Real, name="reduce_norm_max", synonyms=["reduce_normmax"]):
 
     examples = [Example(x=[[3, -4], [1, 2]], axes=[1], result=[4.0, 2.0])]
 
-    def _real_function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _real_function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return np.abs(x, out=x).max(axes, initial=0)
 
     def _derivative(self, x: Tensor, result: Tensor) -> Tensor:
@@ -90,7 +89,7 @@ class ReduceSqNorm(_Real, name="reduce_sqnorm"):
 
     examples = examples_of([26.0, 56.0], 82.0)
 
-    def _real_function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _real_function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return np.square(x, out=x).sum(axes)
 
     def _derivative(self, x: Tensor, result: Tensor) -> Tensor:
@@ -107,7 +106,7 @@ class ReduceLogSumExp(_Real, name="reduce_logsumexp"):
     _unlike_nd4j = "ND4J shifts every row by the greatest value of all, so a row far below that gives -inf."
     examples = [Example(x=[[0, 0], [1, 2]], axes=[1], result=[0.6931471805599453, 2.313261687518223])]
 
-    def _real_function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _real_function(self, x: Array, axes: tuple[int, ...]) -> Results:
         greatest = x.max(axes, keepdims=True, initial=-np.inf)
         is_greatest = x == greatest
         np.exp(np.subtract(x, greatest, out=x), out=x)
@@ -156,7 +155,7 @@ class ReduceVariance(_Spread, name="reduce_variance"):
         Example(x=[1, 3, 5], bias_corrected=True, result=4.0),
     ]
 
-    def _real_function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _real_function(self, x: Array, axes: tuple[int, ...]) -> Results:
         divisor = self._center(x, axes)
         return np.square(x, out=x).sum(axes) / divisor
 
@@ -172,7 +171,7 @@ class ReduceStdev(_Spread, name="reduce_stdev"):
         Example(x=[1, 3, 5], bias_corrected=True, result=2.0),
     ]
 
-    def _real_function(self, x: Array, axes: tuple[int, ...]) -> ArrayLike:
+    def _real_function(self, x: Array, axes: tuple[int, ...]) -> Results:
         divisor = self._center(x, axes)
         return _norm(x, axes) / math.sqrt(divisor)
 
