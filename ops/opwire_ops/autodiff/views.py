@@ -6,18 +6,19 @@ from opwire_ops import catalog as ops
 from opwire_ops.core.spec import Known, Spec
 from opwire_ops.core.untyped import Untyped
 from opwire_ops.graph.fields import Input
-from opwire_ops.graph.op import Op, Operand
+from opwire_ops.graph.op import STEM, Op, Operand
 from opwire_ops.graph.tensors import Constant, Tensor, TensorLike, read_data
 
 
 def with_graph_tensors(node: Op, specs: Sequence[Spec]) -> Op:
-    """A stand-in for `node` whose inputs are all graph tensors, of the dtypes in `specs`."""
-    if all(isinstance(operand.tensor, Tensor) for operand in node._operands):
-        return node
+    """A stand-in for `node` whose inputs are all graph tensors, of the dtypes in `specs`.
+
+    It has no name, so `self.replace(...)` gives a new op of the gradient, which can share a graph with `node`.
+    """
     operands = tuple(x._replace(tensor=_graph_tensor(x, spec)) for x, spec in zip(node._operands, specs, strict=True))
     tensors = (operand.tensor for operand in operands)
     view = object.__new__(type(node))
-    vars(view).update(vars(node), _operands=operands, _stands_for=node)
+    vars(view).update(vars(node), _operands=operands, _stands_for=node, _name=None, _stem=STEM.get())
     for name, field in node._fields.items():
         if isinstance(field.role, Input) and (value := getattr(node, name)) is not None:
             vars(view)[name] = tuple(next(tensors) for _ in value) if field.role.many else next(tensors)

@@ -29,7 +29,7 @@ class Elementwise(Op):
         inputs: dict[str, Any] = {operand.label: operand.tensor for operand in self._operands}
         narrow = spec_of(self).dtype != "float64"
         widened = {name: wide(x) for name, x in inputs.items()} if narrow else inputs
-        slopes = self._derivative(*widened.values(), type(self)(**self._values | widened) if narrow else self)
+        slopes = self._derivative(*widened.values(), self.replace(**widened) if narrow else self)
         seed = wide(seed) if narrow else seed
         gradients: Gradients = {}
         for (name, x), slope in zip(inputs.items(), slopes if isinstance(slopes, tuple) else [slopes], strict=True):

@@ -80,6 +80,15 @@ def test_hard_cases_against_central_differences(op):
     assert_matches_differences(weighted_sum(op), variables(op))
 
 
+def test_a_named_op_runs_in_one_graph_with_its_gradient():
+    for case in DIFFERENTIABLE:
+        op, example = case.values
+        plain = typed(op(**example.fields))
+        named, arrays = plain.named("s"), variables(plain)[:1]
+        _, got = run([named[0], grad(named[0], *arrays)], backend="numpy")
+        np.testing.assert_array_equal(got, run(grad(plain[0], *arrays), backend="numpy"), case.id, strict=True)
+
+
 @pytest.mark.parametrize(("op", "example"), SMOOTH)
 def test_second_derivatives_against_central_differences(op, example):
     instance = typed(op(**example.fields))

@@ -47,7 +47,7 @@ class _Copying(Op):
         return [np.empty(shape, x.dtype) if 0 in shape else self._copies(shape, x, *rest)]
 
     def _vjp(self, seed: Tensor) -> Gradients:
-        return {"x": _sum_of_copies(self.x, type(self)(**self._values | {"x": positions(self.x)}), seed)}
+        return {"x": _sum_of_copies(self.x, self.replace(x=positions(self.x)), seed)}
 
 
 def _sum_of_copies(x: TensorLike, sources: Tensor, seed: Tensor) -> Tensor:

@@ -99,6 +99,5 @@ class SmoothReduce(Reduce):
 
     def _vjp(self, seed: Tensor) -> Gradients:
         x, dtype = wide(self.x), spec_of(self).dtype
-        widened: dict[str, Any] = {"x": x}
-        result = self if dtype == "float64" else type(self)(**self._values | widened)
+        result = self if dtype == "float64" else self.replace(x=x)
         return {"x": ops.Cast(wide(self._aligned(seed)) * self._derivative(x, self._aligned(result)), dtype)}
