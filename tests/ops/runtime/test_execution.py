@@ -54,7 +54,7 @@ def hungry_ops(dtype):
     yield from (ow.OneHot(ids * 0, 1, dtype=dtype), ow.SequenceMask([SIZE], dtype=dtype), ow.InvertPermutation(ids))
     yield from (ow.Where(square), ow.DynamicPartition(x, ids % 2, 2), ow.DynamicStitch([ids.astype(np.int32)], [x]))
     if dtype in dtypes.FLOATS:
-        yield ow.Range(x[0], 1, 1 / SIZE)
+        yield from (ow.Range(x[0], 1, 1 / SIZE), ow.Qr(x[: SIZE // 2].reshape(2, -1)))
 
 
 @pytest.mark.parametrize(

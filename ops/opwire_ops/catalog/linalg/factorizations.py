@@ -21,6 +21,7 @@ _MOST_ASYMMETRY = 0.01  # relative to the diagonal; one rounding to bfloat16 sta
 # For a matrix of up to 500 columns, however tall, NumPy's `qr` and `svdvals` hold the GIL, which would stall a server.
 # SciPy's `qr` lets it go, but is slow on a batch of small matrices, so it takes only those of over this many elements.
 _LARGE_MATRIX = 1 << 16
+_QR_PANEL_ROWS = 32  # LAPACK's QR asks for this many rows of workspace, however few the matrix has
 
 
 def _transposed(x: Tensor) -> Tensor:
@@ -128,6 +129,9 @@ class Qr(MatrixFunction, name="qr"):
 
             return qr(x, mode="full" if self.full_matrices else "economic", check_finite=False)
         return np.linalg.qr(x, "complete" if self.full_matrices else "reduced")
+
+    def _scratch(self, size: int, *inputs: Array) -> int:
+        return super()._scratch(size, *inputs) + (size and 8 * _QR_PANEL_ROWS * inputs[0].shape[-1])
 
     def _flops(self, rows: int, columns: int, *_: int) -> int:
         return 8 * rows * min(rows, columns) * (max(rows, columns) if self.full_matrices else columns)
