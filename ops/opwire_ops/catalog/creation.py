@@ -228,7 +228,8 @@ class LinSpace(Formula, name="lin_space"):
     def _check(self, start: Spec, stop: Spec, num: Spec) -> None:
         scalar_in("start", start)
         scalar_in("stop", stop)
-        count_in("num", num)
+        if (count := count_in("num", num)) is not None and count >= 2**62:
+            raise TooLarge(f"num = {count} is more values than any memory holds (max_memory_bytes)")
 
     def _formula(self, start: Tensor, stop: Tensor, num: Tensor) -> Tensor:
         first, last = ops.Reshape(wide(start), []), ops.Reshape(wide(stop), [])

@@ -93,6 +93,7 @@ class Op(Tensor):
     _unlike_nd4j: ClassVar[str] = ""
     _allows_inplace: ClassVar[bool] = False
     _num_outputs: ClassVar[int] = 1  # -1 means that `_output_count` tells
+    _counted_by: ClassVar[str] = ""  # the argument that gives the number of outputs, if one does
     _checks_deadline: ClassVar[bool] = False  # it stops by itself, so it may start however great its `_work`
     _fields: ClassVar[dict[str, Field]]
     _optional_inputs: ClassVar[set[str]]
@@ -228,7 +229,8 @@ class Op(Tensor):
         if self._num_outputs < 0:
             state.update(self._implied())
             if not 1 <= (count := self._output_count) <= MAX_INPUTS:
-                raise InvalidArgument(f"it would have {count} outputs, expected 1 to {MAX_INPUTS}")
+                cause = f"with {self._counted_by} = {count} " if self._counted_by else ""
+                raise InvalidArgument(f"{cause}it would have {count} outputs, expected 1 to {MAX_INPUTS}")
 
     @property
     def _values(self) -> dict[str, Any]:
@@ -356,6 +358,8 @@ class Op(Tensor):
     @property
     def _output_count(self) -> int:
         """The number of outputs. Unless an op says otherwise, -1 means one for each of its list of inputs."""
+        if self._counted_by:
+            return getattr(self, self._counted_by) or 0
         return self._num_outputs if self._num_outputs > 0 else sum(x.role.many for x in self._operands)
 
     def __getitem__(self, index: Any) -> Tensor:

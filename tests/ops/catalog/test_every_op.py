@@ -210,3 +210,28 @@ def test_every_op_is_in_a_listed_family_and_has_an_example():
     assert [op for op in ops if not (registry.is_built_in(op) and op.examples)] == []
     assert len({op.__name__ for op in ops}) == len(ops)
     assert [op for op in ops if op.op_name.startswith("opwire.")] == []
+
+
+def with_extreme_integers(instance):
+    """The fields that put an extreme number in one of the op's counts, axes, shapes or indices."""
+    for (name, field), extreme in itertools.product(instance._fields.items(), (0, -1, 2**40, 2**63 - 1, -(2**63))):
+        if field.inline or field.role.kind == "i_args":
+            yield {name: extreme}
+        elif field.role.kind in ("index", "shape") and isinstance(value := getattr(instance, name), np.ndarray):
+            yield {name: np.full(value.shape, extreme)}
+
+
+def test_extreme_integers_work_as_inferred_or_are_refused_by_the_op():
+    worked, messages = 0, []
+    for op in registry.all_ops():
+        instance = typed(op(**op.examples[0].fields))
+        for fields in with_extreme_integers(instance):
+            try:
+                changed = instance.replace(**fields)
+                assert_inferred(changed.infer(), outputs(changed, backend="numpy"))
+                worked += 1
+            except opwire.OpwireError as error:
+                messages.append((op.op_name, str(error)))
+    assert worked
+    assert messages
+    assert [text for name, text in messages if not text.startswith(f"{name}: ") or "system refused" in text] == []

@@ -39,3 +39,17 @@ from opwire import run
 def test_refusals_name_the_op(op, error):
     with pytest.raises(error, match=f"^{op.op_name}: "):
         run(op)
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (lambda: opwire.DynamicPartition([1], [0], 0), "num_partitions = 0"),
+        (lambda: opwire.Split([1], num=-1), "num = -1"),
+        (lambda: opwire.Unstack([1], num=5000), "num = 5000"),
+        (lambda: opwire.LinSpace(0, 1, 2**62), f"num = {2**62}"),
+    ],
+)
+def test_a_refused_count_is_named(build, cause):
+    with pytest.raises(opwire.OpwireError, match=cause):
+        run(build())

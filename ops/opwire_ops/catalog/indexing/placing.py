@@ -182,12 +182,9 @@ class DynamicPartition(Op, name="dynamic_partition"):
     num_partitions: IArg
 
     _num_outputs = -1
+    _counted_by = "num_partitions"
     _unlike_nd4j = "A partition of `num_partitions` or more is an error; ND4J drops its row."
     examples = [Example(data=[5, 6, 7, 8], partitions=[1, 0, -1, 1], num_partitions=2, results=[[6], [5, 8]])]
-
-    @property
-    def _output_count(self) -> int:
-        return self.num_partitions
 
     def _infer(self, data: Spec, partitions: Spec) -> list[Spec]:
         return [Spec(data.dtype, (None, *_row_shape("data", data, "partitions", partitions)))] * self.num_partitions

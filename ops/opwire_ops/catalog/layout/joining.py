@@ -102,6 +102,7 @@ class Unstack(Op, name="unstack", synonyms=["unpack"], tensorflow=["Unpack"]):
     num: IArg | None = None
 
     _num_outputs = -1
+    _counted_by = "num"
     _unlike_nd4j = "ND4J has no `num`."
     examples = [Example(x=[[1, 2], [3, 4]], axis=1, results=[[1, 3], [2, 4]])]
 
@@ -113,10 +114,6 @@ class Unstack(Op, name="unstack", synonyms=["unpack"], tensorflow=["Unpack"]):
         if (size := shape[axis_of(self.axis, len(shape))]) is None:
             raise InvalidArgument(f"axis {self.axis} of x is open, so num must say how many outputs there are")
         return {"num": size}
-
-    @property
-    def _output_count(self) -> int:
-        return self.num or 0
 
     def _infer(self, x: Spec) -> list[Spec]:
         axis = axis_of(self.axis, len(x.shape))
@@ -152,11 +149,8 @@ class Split(Op, name="split"):
 
     _forms = [Form(inputs=["axis", "x"], convert=_begins_with_axis), Form()]
     _num_outputs = -1
+    _counted_by = "num"
     examples = [Example(x=[[1, 2, 3, 4]], num=2, axis=1, results=[[[1, 2]], [[3, 4]]])]
-
-    @property
-    def _output_count(self) -> int:
-        return self.num
 
     def _infer(self, x: Spec, axis: Spec) -> list[Spec]:
         if (given := scalar_in("axis", axis)) is None:
@@ -188,6 +182,7 @@ class SplitV(Op, name="split_v"):
 
     _forms = [Form(inputs=["x", "sizes", "axis"])]
     _num_outputs = -1
+    _counted_by = "num"
     _unlike_nd4j = "ND4J has no `num` and no -1, and does not check that the sizes add up to that of the axis."
     examples = [Example(x=[1, 2, 3, 4], sizes=[1, -1], results=[[1], [2, 3, 4]])]
 
@@ -199,10 +194,6 @@ class SplitV(Op, name="split_v"):
         if count is None:
             raise InvalidArgument("the length of sizes is open, so num must say how many outputs there are")
         return {"num": count}
-
-    @property
-    def _output_count(self) -> int:
-        return self.num or 0
 
     def _sizes(self, sizes: Spec, total: Dim) -> list[Dim]:
         """The size of each part, with the -1 worked out."""
