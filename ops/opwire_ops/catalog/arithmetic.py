@@ -179,7 +179,7 @@ class Mod(_Remainder, name="mod"):
 
 
 class Pow(Binary, name="Pow"):
-    """`x` to the power `y`, in their dtype. Integers wrap, and a negative power of one loses its fraction.
+    """`x` to the power `y`, in their dtype. Integers wrap, and their negative powers lose the fraction.
 
     The gradient of `x` is 0 where `y` is 0, and the gradient of `y` is 0 where `x` is 0 and `y` is not negative.
     """

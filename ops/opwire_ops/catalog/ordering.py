@@ -13,6 +13,7 @@ from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument
 from opwire_ops.core.spec import Spec, agree, axis_of, count_in, require_rank
 from opwire_ops.graph.fields import BArg, Data, IArg, IFlag, Index, Number, Scalar, SizingIndex
+from opwire_ops.graph.forms import Form
 from opwire_ops.graph.op import Example, Gradients, Op
 from opwire_ops.graph.tensors import Tensor, TensorLike
 from opwire_ops.reference.ranking import (
@@ -122,7 +123,11 @@ class TopK(Op, name="top_k", onnx=["TopK"], tensorflow=["TopKV2"]):
     sorted: BArg = True
 
     _num_outputs = 2
-    _unlike_nd4j = "Without `sorted`, ND4J gives the values in the order of their indices."
+    _forms = [Form(), Form(i_args=["sorted", "k"])]
+    _unlike_nd4j = (
+        "Without `sorted`, ND4J gives the values in the order of their indices. Two iArgs are read as ND4J's Java "
+        "class means them; its C++ takes the first for `k`."
+    )
     examples = [Example(x=[[1, 7, 4], [9, 0, 2]], k=2, results=[[[7, 4], [9, 2]], [[1, 2], [0, 2]]])]
 
     def _infer(self, x: Spec, k: Spec) -> list[Spec]:

@@ -74,9 +74,9 @@ def test_the_error_names_the_matrix_in_its_batch(op, message):
         (ow.DiagPart(np.ones((2, 2, 2))), "two halves"),
         (ow.MatrixSetDiag(np.eye(2), [1]), r"diagonal has shape \[1\], expected \[2\]"),
         (ow.Cross([1, 2, 3, 4], [1, 2, 3, 4]), r"a has shape \[4\], expected \[3\]"),
-        (ow.Tensormmul([1], [1, 2], [0], [0]), "axis 0 of a has size 1, but axis 0 of b has size 2"),
-        (ow.Tensormmul([1], [1], [0], [1]), "b_axes: axis 1 is out of range"),
-        (ow.Tensormmul([1], [1], [0], []), "must have one length"),
+        (ow.TensorMmul([1], [1, 2], [0], [0]), "axis 0 of a has size 1, but axis 0 of b has size 2"),
+        (ow.TensorMmul([1], [1], [0], [1]), "b_axes: axis 1 is out of range"),
+        (ow.TensorMmul([1], [1], [0], []), "must have one length"),
         (ow.Einsum("i,j", [1]), r"2 term\(s\), but there are 1 input"),
         (ow.Einsum("i1", [1]), "the term 'i1'"),
         (ow.Einsum("......", [1]), "at most one '...'"),
@@ -158,7 +158,7 @@ def test_work_that_cannot_end_in_time_or_fit_in_memory_is_not_started():
     for op in [applied(op, x) for op in OF_ONE_MATRIX + SYSTEMS if op is not ow.TriangularSolve] + [
         ow.TriangularSolve(x, x),
         ow.Einsum("ij,jk", x, x),
-        ow.Tensormmul(x, x, 0, 0),
+        ow.TensorMmul(x, x, 0, 0),
     ]:
         with pytest.raises(ow.DeadlineExceeded, match="it needs about"):
             run_within(op, seconds=0.5)
@@ -201,3 +201,9 @@ def test_nd4js_descriptors(name, more_inputs, arguments, fields):
     op = ow.build(name, [[[2]], *more_inputs], **arguments)
     assert fields.items() <= op.properties.items()
     ow.run(op)
+
+
+def test_diag_takes_an_open_column_but_no_other_open_matrix():
+    assert ow.Diag(ow.Placeholder("x", "float32", (None, 1))).shape == (None, None)
+    with pytest.raises(ow.InvalidArgument, match="sets the rank"):
+        ow.Diag(ow.Placeholder("x", "float32", (None, 3))).infer()

@@ -72,6 +72,11 @@ def test_a_descriptor_that_fits_no_form_is_refused(name, inputs, arguments, mess
         build(name, inputs, **arguments)
 
 
+def test_top_k_takes_the_two_integers_that_its_java_class_sends():
+    values, indices = run(build("top_k", [[1, 7, 4]], i_args=[1, 2]))
+    assert (values.tolist(), indices.tolist()) == ([7, 4], [1, 2])
+
+
 def test_a_result_that_its_dtype_cannot_hold_is_refused():
     for op in build("range", [], i_args=[0, 2**33, 2**31]), ow.ShapeOf(np.ones(200), "int8"):
         with pytest.raises(ow.DtypeMismatch, match="cannot hold"):

@@ -55,6 +55,7 @@ class Relu(ExactUnary, name="relu", onnx=["Relu"], tensorflow=["Relu"]):
 class Relu6(Relu, name="relu6"):
     """`min(relu(x, cutoff), 6)`. The gradient at the cutoff and at 6 is 0."""
 
+    _unlike_nd4j = "NaN stays NaN; in ND4J it becomes 6."
     examples = [Example(x=[-3, 2, 9], result=[0, 2, 6])]
 
     def _function(self, x: Array) -> Array:

@@ -1,6 +1,7 @@
 """Ops that build, read or keep the diagonals of matrices."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from opwire_ops import catalog as ops
 from opwire_ops.catalog.formula import Formula
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import ShapeMismatch
-from opwire_ops.core.spec import Dim, Spec, agree, could_agree, require_rank, scalar_in, text
+from opwire_ops.core.spec import Dim, Spec, agree, could_agree, require_rank, scalar_in, text, unknown_rank
 from opwire_ops.graph.fields import Data, IArg, Number, Scalar
 from opwire_ops.graph.op import Example, Gradients, Op
 from opwire_ops.graph.tensors import Tensor
@@ -102,18 +103,28 @@ class MatrixSetDiag(Op, name="matrix_set_diag", synonyms=["MatrixSetDiag"]):
 
 
 class Diag(Op, name="diag", synonyms=["MatrixDiag"]):
-    """Zeros of twice the rank of `x`, with `x[i, j, ...]` at `[i, j, ..., i, j, ...]`. A scalar counts as a vector."""
+    """Zeros of twice the rank of `x`, with `x[i, j, ...]` at `[i, j, ..., i, j, ...]`.
+
+    A scalar, or a matrix of one row or one column, counts as a vector. Any other matrix must have a known shape.
+    """
 
     x: Data
 
-    _unlike_nd4j = "ND4J takes a matrix of one row or column as a vector. Here the rank never depends on a size."
     examples = [Example(x=[1, 2], result=[[1, 0], [0, 2]])]
 
     def _infer(self, x: Spec) -> list[Spec]:
-        return [Spec(x.dtype, (x.shape or (1,)) * 2)]
+        return [Spec(x.dtype, self._half_shape(x.shape) * 2)]
 
     def _compute(self, x: Array) -> list[Array]:
-        return [np.diag(x.ravel()).reshape((x.shape or (1,)) * 2)]
+        return [np.diag(x.ravel()).reshape(self._half_shape(x.shape) * 2)]
+
+    @staticmethod
+    def _half_shape(shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        if len(shape) == 2 and 1 in shape:
+            return shape[1:] if shape[0] == 1 else shape[:1]
+        if len(shape) == 2 and None in shape:
+            raise unknown_rank("the shape of the matrix x")
+        return shape or (1,)
 
     def _vjp(self, seed: Tensor) -> Gradients:
         return {"x": ops.Reshape(DiagPart(seed), ops.ShapeOf(self.x))}
@@ -138,7 +149,7 @@ class DiagPart(Op, name="diag_part", synonyms=["DiagPart"]):
         return [x.ravel()[:: math.prod(shape) + 1].reshape(shape).copy()]
 
     def _vjp(self, seed: Tensor) -> Gradients:
-        return {"x": Diag(seed)}
+        return {"x": ops.Reshape(Diag(ops.Flatten(seed)), ops.ShapeOf(self.x))}
 
 
 class Trace(Formula, name="trace"):

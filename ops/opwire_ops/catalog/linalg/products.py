@@ -100,7 +100,7 @@ def _factor_gradient(term: str, x: TensorLike, others: list[tuple[str, TensorLik
     return ops.Reshape(ops.UnsortedSegmentSum(gradient, read, product(ops.ShapeOf(x))), ops.ShapeOf(x))
 
 
-class Tensormmul(Formula, name="tensormmul", synonyms=["tensordot"]):
+class TensorMmul(Formula, name="tensormmul", synonyms=["tensordot"]):
     """The sum of products of `a` along `a_axes` and `b` along `b_axes`, as NumPy's `tensordot` and by `einsum`.
 
     The result has the other axes of `a`, and then those of `b`.

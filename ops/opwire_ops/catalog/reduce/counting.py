@@ -112,6 +112,7 @@ class ConfusionMatrix(Formula, name="confusion_matrix"):
 
     _unlike_nd4j = (
         "A repeated pair adds to its cell, where ND4J overwrites it. Without `dtype`, ND4J cuts float weights to int64."
+        " ND4J also takes `labels` and `predictions` as floats."
     )
     examples = [
         Example(labels=[0, 1, 1, 1], predictions=[0, 0, 1, 1], result=[[1, 0], [1, 2]]),

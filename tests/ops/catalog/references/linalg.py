@@ -134,14 +134,14 @@ REFERENCES = [
     ),
     Reference(
         ow.Diag,
-        lambda x: np.diagflat(x).reshape(np.atleast_1d(x).shape * 2),
-        normal([(), (3,), (2, 3), (1, 2), (0,)]),
-        torch=lambda torch, x: x.diagflat().reshape(torch.atleast_1d(x).shape * 2),
+        lambda x: np.diagflat(x).reshape(np.atleast_1d(x.squeeze()).shape * 2),
+        normal([(), (3,), (2, 3), (1, 2), (3, 1), (1, 1), (0,)]),
+        torch=lambda torch, x: x.diagflat().reshape(torch.atleast_1d(x.squeeze()).shape * 2),
     ),
     Reference(
         ow.DiagPart,
         lambda x: np.einsum("ii->i" if x.ndim == 2 else "ijij->ij", x),
-        normal([(3, 3), (2, 3, 2, 3), (0, 0)]),
+        normal([(3, 3), (2, 3, 2, 3), (1, 3, 1, 3), (0, 0)]),
         torch=lambda torch, x: torch.einsum("ii->i" if x.ndim == 2 else "ijij->ij", x),
         refuses_empty=True,  # emptied along one axis, its example is not square
     ),
@@ -160,7 +160,7 @@ REFERENCES = [
         torch=lambda torch, a, b: torch.linalg.cross(a, b),
     ),
     Reference(
-        ow.Tensormmul,
+        ow.TensorMmul,
         lambda a, b, *axes: np.tensordot(a, b, axes),
         contractions,
         torch=lambda torch, a, b, *axes: torch.tensordot(a, b, axes),
