@@ -77,7 +77,7 @@ class _Linear(_SegmentBp):
 class _Extreme(_SegmentBp):
     """The base of the gradients of a segment's max and min."""
 
-    _unlike_nd4j = "Ties share the gradient evenly; ND4J gives each of them all of it."
+    _unlike_nd4j = f"Ties share the gradient evenly; ND4J gives each of them all of it. {_SegmentBp._unlike_nd4j}"
 
     def _vjp(self, seed: Tensor, _: Tensor) -> Gradients:
         count = ops.Gather(ops.ShapeOf(self.grad), 0)
@@ -91,7 +91,9 @@ class _Product(_SegmentBp):
     """The base of the gradients of a segment's product."""
 
     _reduction = PROD
-    _unlike_nd4j = "It is right where `data` is zero; ND4J divides the product by each value."
+    _unlike_nd4j = (
+        f"It is right where `data` is zero; ND4J divides the product by each value. {_SegmentBp._unlike_nd4j}"
+    )
 
 
 def _unsorted(gradient: list[float]) -> list[Example]:
