@@ -68,6 +68,5 @@ __all__ = [
     "run",
 ]
 __all__ += sorted({op.__name__ for op in _all_ops()})
-globals().update(
-    (op.__name__, op) for op in _all_ops() if not _is_built_in(op)
-)  # a user's op in catalog/ keeps its name
+# An op that a user has added to catalog/ is exported under its class's name too.
+globals().update((op.__name__, op) for op in _all_ops() if not _is_built_in(op))

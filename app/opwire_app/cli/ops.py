@@ -13,15 +13,15 @@ def ops(name: Annotated[str | None, typer.Argument(metavar="NAME", help="An op's
     """List the ops, or describe one."""
     if name is None:
         for op in registry.all_ops():
-            print(f"{op.op_name:<28}{(inspect.getdoc(op) or '').splitlines()[0].replace('`', '')}")
+            print(f"{op.op_name:<27} {(inspect.getdoc(op) or '').splitlines()[0].replace('`', '')}")
         return
     op = registry.find(name)
     print(f"{op.op_name} ({op.__name__})\n\n{inspect.getdoc(op)}\n")
     for field in op._fields.values():
-        print(f"  {field.name:<16}{field_summary(field)}")
+        print(f"  {field.name:<15} {field_summary(field)}")
     print()
     for key in ("synonyms", "hash", "onnx_names", "tensorflow_names", "backends", "differentiable"):
         if (value := op.schema[key]) != []:
-            print(f"  {key:<18}{', '.join(value) if isinstance(value, list) else value}")
+            print(f"  {key:<17} {', '.join(value) if isinstance(value, list) else value}")
     for example in op.examples[:1]:
         print(f"\n  {op.__name__}({example_fields(example.fields)})")

@@ -202,7 +202,7 @@ class BatchNorm(RealFormula, name="batchnorm"):
     """
 
     x: Number
-    mean: Number
+    mean: Number  # type: ignore[assignment]  # ND4J's name, which hides the method
     variance: Number
     gamma: Number | None = None
     beta: Number | None = None

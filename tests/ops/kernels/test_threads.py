@@ -44,7 +44,7 @@ def test_a_helpers_error_reaches_the_caller_and_keeps_no_array_alive(thread_coun
 
 def test_a_helper_that_pauses_on_taking_the_last_range_still_does_it():
     done, taken = [], threading.Event()
-    call = threads._Call(1, 1, lambda first, end: done.append((first, end)))
+    call = threads._Batch(1, 1, lambda first, end: done.append((first, end)))
 
     def pause(first):  # as under a debugger or a tracer, which can switch threads between any two lines
         taken.set()

@@ -38,5 +38,5 @@ def test_an_i_arg_that_is_no_integer_is_saved_if_its_op_takes_it(store, op, fiel
 
 
 def test_an_index_of_over_64_bits_is_refused_in_a_node_that_never_runs(store):
-    with pytest.raises(InvalidArgument, match=r"^node 'y' \(gather\): i_args: expected a 64-bit integer"):
+    with pytest.raises(InvalidArgument, match=r"^node 'y': gather: indices: expected a 64-bit integer"):
         save(store, {"name": "gather", "i_args": [0, 10**20]}, ["x"], "x")

@@ -76,7 +76,9 @@ class Descriptor(Envelope):
 
     def arguments(self, op: type[Op]) -> dict[str, Any]:
         """Its lists, and its arguments by name, as `build` takes them."""
-        arguments = {kind: values for kind in ARGUMENT_KINDS if (values := getattr(self, kind)) is not None}
+        arguments: dict[str, Any] = {
+            kind: given for kind in ARGUMENT_KINDS if (given := getattr(self, kind)) is not None
+        }
         with within("op"):
             named = known_fields(self.model_extra or {}, [*Descriptor.model_fields, *argument_names(op)])
         for name, value in named.items():
