@@ -1,5 +1,6 @@
 """The exception handlers. Every error is JSON with a message and a code."""
 
+import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -53,7 +54,10 @@ def no_route(request: Request) -> NotFound:
     return NotFound(f"there is no route {show(request.scope['path'])}; /docs lists the routes")
 
 
-async def _handle_ours(_: Request, error: OpwireError) -> Response:
+async def _handle_ours(request: Request, error: OpwireError) -> Response:
+    """The request's memory is freed first, since the reply may linger over a body that is still arriving."""
+    traceback.clear_frames(error.__traceback__)
+    request.state.opwire.job.close()
     return ErrorResponse(error)
 
 

@@ -40,11 +40,12 @@ class Job:
         self._watch: asyncio.Task[None] | None = None
 
     def close(self) -> None:
-        """Frees all that it holds."""
+        """Frees all that it holds. It may be called more than once."""
         if self._watch:
             self._watch.cancel()
         self.lease.release(self.lease.held)
         self._admission.body_bytes -= self._body_bytes
+        self._body_bytes = 0
 
     async def admit(self, body_size: int, body_cost: float) -> None:
         """Waits for the request's turn to start. Raises `Overloaded` if it is to be refused."""

@@ -152,7 +152,8 @@ def test_memory_that_can_never_be_had_is_413_and_memory_in_use_is_503(tight):
         assert answer.startswith(b"HTTP/1.1 100")
         response = tight.post("/ops/range", large, MSGPACK)
         assert (*refusal(response), response.headers["retry-after"]) == (503, "overloaded", "1")
-        assert connection.recv(4096).startswith(b"HTTP/1.1 504")  # a stalled upload does not hold its room
+        assert connection.recv(4096).startswith(b"HTTP/1.1 504")
+        assert tight.reserves_nothing()  # though the server still listens for the rest of the stalled body
     assert tight.ask("/ops/range", large, MSGPACK)["shapes"] == [[2 * MIB // 8]]
 
 
