@@ -47,7 +47,8 @@ def model_of(op_name: str) -> type[OpRequest]:
     """The model of the op's body, which has the name of the op's class."""
     op = registry.find(op_name)
     fields: dict[str, Any] = {name: _model_field(field) for name, field in op._fields.items()}
-    model = pydantic.create_model(op.__name__, __base__=OpRequest, __cls_kwargs__={"title": op.op_name}, **fields)
+    config = {"title": op.op_name, "use_attribute_docstrings": False}  # it has no source to search for them
+    model = pydantic.create_model(op.__name__, __base__=OpRequest, __cls_kwargs__=config, **fields)
     model.op_class = op
     return model
 
