@@ -12,6 +12,7 @@ from opwire import Op
 from opwire_app.settings import Settings
 from opwire_ops.graph import registry
 from opwire_ops.graph.describe import example_fields, field_summary
+from opwire_ops.importers import named
 from opwire_ops.importers.onnx import nodes as onnx
 from opwire_ops.importers.tensorflow import nodes as tensorflow
 
@@ -70,7 +71,10 @@ def family_page(family: str, ops: list[type[Op]]) -> str:
 
 
 def supported_nodes() -> str:
-    tables = {f"**ONNX**, opsets 1 to {onnx.NEWEST_OPSET}": onnx.LOWERINGS, "**TensorFlow**": tensorflow.LOWERINGS}
+    tables = {
+        f"**ONNX**, opsets 1 to {onnx.NEWEST_OPSET}": named.lowerings("onnx", onnx.LOWERINGS),
+        "**TensorFlow**": named.lowerings("tensorflow", tensorflow.LOWERINGS),
+    }
     lists = [f"{lead}: {', '.join(f'`{kind}`' for kind in sorted(types))}." for lead, types in tables.items()]
     return "\n\n".join(textwrap.fill(text, 120) for text in lists)
 

@@ -246,9 +246,8 @@ def test_the_cases_use_every_node_that_we_import():
     assert set(LOWERINGS) - used == {"NoOp"}  # which a frozen function has, below
 
 
-def test_every_tensorflow_name_of_an_op_is_imported_unless_it_updates_a_variable():
-    names = {name for op in registry.all_ops() for name in op.tensorflow_names}
-    assert all("ref" in getattr(raw, name).__doc__.partition("Args:")[2][:12] for name in names - set(LOWERINGS))
+def test_every_tensorflow_name_of_an_op_is_a_type_of_node():
+    assert [name for op in registry.all_ops() for name in op.tensorflow_names if not hasattr(raw, name)] == []
 
 
 def test_an_unfrozen_variable_is_told_how_to_freeze_and_that_works():
@@ -280,8 +279,10 @@ def test_the_command(server, client, tmp_path):
 
 
 def test_unsupported_nodes_are_listed_at_once_if_the_outputs_need_them():
-    graph = graph_def(lambda x: (tf.cumsum(tf.tanh(x)), tf.math.erf(x), -x), X)
-    assert refusal_of(from_tensorflow, graph, ["Identity", "Identity_1"]).endswith("node types: Cumsum, Erf, Tanh")
+    graph = graph_def(lambda x: (tf.math.bessel_i0(tf.math.ndtri(x)), tf.math.erfinv(x), -x), X)
+    assert refusal_of(from_tensorflow, graph, ["Identity", "Identity_1"]).endswith(
+        "node types: BesselI0, Erfinv, Ndtri"
+    )
     assert opwire.run(from_tensorflow(graph, "Neg")["Neg"], feeds={"in0": [[1, 2, 3]]}).tolist() == [[-1, -2, -3]]
 
 

@@ -56,7 +56,7 @@ class ReverseSubtract(Formula, name="reversesubtract", synonyms=["RSub"]):
         return y - x
 
 
-class SquaredSubtract(Binary, name="squaredsubtract", synonyms=["squareddifference"]):
+class SquaredSubtract(Binary, name="squaredsubtract", synonyms=["squareddifference"], tensorflow=["SquaredDifference"]):
     """The square of `x - y`."""
 
     _keeps_integers = True
@@ -113,7 +113,7 @@ class ReverseDivide(Formula, name="reversedivide", synonyms=["RDiv"]):
         return y / x
 
 
-class DivideNoNan(Binary, name="divide_no_nan"):
+class DivideNoNan(Binary, name="divide_no_nan", tensorflow=["DivNoNan"]):
     """`x / y`, which is float64 for integers. Where `y` is 0, the result and both gradients are 0."""
 
     _unlike_nd4j = Divide._unlike_nd4j
@@ -135,7 +135,7 @@ class Floordiv(ExactBinary, name="floordiv", tensorflow=["FloorDiv"]):
     examples = [Example(x=[[6, 3], [-7, 5]], y=[2, 4], result=[[3, 0], [-4, 1]])]
 
 
-class TruncateDiv(Stepwise, Binary, name="truncatediv"):
+class TruncateDiv(Stepwise, Binary, name="truncatediv", tensorflow=["TruncateDiv"]):
     """The exact `x / y` without its fraction, in their dtype. An integer divided by 0 is 0."""
 
     _keeps_integers = True
@@ -158,7 +158,7 @@ class _Remainder(Binary):
         return 1, -ops.StopGradient(Floordiv(x, y))
 
 
-class FloorMod(_Remainder, name="floormod"):
+class FloorMod(_Remainder, name="floormod", tensorflow=["FloorMod"]):
     """`x % y` as in Python: the remainder of `floordiv`, with the sign of `y`. An integer modulo 0 is 0."""
 
     _function = np.remainder
@@ -178,7 +178,7 @@ class Mod(_Remainder, name="mod"):
         return np.asarray(np.remainder(x, y) if x.dtype.kind == "f" else np.fmod(x, y))
 
 
-class Pow(Binary, name="Pow"):
+class Pow(Binary, name="Pow", tensorflow=["Pow"]):
     """`x` to the power `y`, in their dtype. Integers wrap, and their negative powers lose the fraction.
 
     The gradient of `x` is 0 where `y` is 0, and the gradient of `y` is 0 where `x` is 0 and `y` is not negative.
@@ -260,7 +260,7 @@ class ClipByValue(Exact, name="clipbyvalue", synonyms=["ClipByValue"]):
         )
 
 
-class TfAtan2(Binary, name="tf_atan2"):
+class TfAtan2(Binary, name="tf_atan2", tensorflow=["Atan2"]):
     """`atan2(x, y)`: the angle from -pi to pi whose tangent is `x / y`. Its gradient at the origin is 0."""
 
     _function = np.arctan2

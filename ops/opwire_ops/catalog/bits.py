@@ -26,28 +26,28 @@ class _Bitwise(Exact):
     y: Annotated[TensorLike, Input("data", _BOOL_OR_INTEGER, shared=True)]
 
 
-class BitwiseAnd(_Bitwise, name="bitwise_and"):
+class BitwiseAnd(_Bitwise, name="bitwise_and", onnx=["BitwiseAnd"], tensorflow=["BitwiseAnd"]):
     """`x & y`: the bits that are set in both."""
 
     _function = np.bitwise_and
     examples = [Example(x=[12, 5], y=6, result=[4, 4])]
 
 
-class BitwiseOr(_Bitwise, name="bitwise_or"):
+class BitwiseOr(_Bitwise, name="bitwise_or", onnx=["BitwiseOr"], tensorflow=["BitwiseOr"]):
     """`x | y`: the bits that are set in either."""
 
     _function = np.bitwise_or
     examples = [Example(x=[12, 5], y=6, result=[14, 7])]
 
 
-class BitwiseXor(_Bitwise, name="bitwise_xor"):
+class BitwiseXor(_Bitwise, name="bitwise_xor", onnx=["BitwiseXor"], tensorflow=["BitwiseXor"]):
     """`x ^ y`: the bits that are set in just one."""
 
     _function = np.bitwise_xor
     examples = [Example(x=[12, 5], y=6, result=[10, 3])]
 
 
-class ToggleBits(Variadic, name="toggle_bits", init=False):
+class ToggleBits(Variadic, name="toggle_bits", onnx=["BitwiseNot"], tensorflow=["Invert"], init=False):
     """`~x` for each `x` of `inputs`: every bit is flipped. Each output has its own input's dtype and shape."""
 
     inputs: Annotated[Sequence[TensorLike], Input("data", _BOOL_OR_INTEGER, many=True)]

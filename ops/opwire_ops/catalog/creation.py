@@ -48,7 +48,7 @@ class ZerosLike(Op, name="zeros_like", synonyms=["zeros_as", "zeroslike"], tenso
         return [np.zeros(concrete(x.shape), dtypes.NUMPY[str(self.dtype or x.dtype)])]
 
 
-class OnesAs(ZerosLike, name="ones_as"):
+class OnesAs(ZerosLike, name="ones_as", tensorflow=["OnesLike"]):
     """Ones with the shape of `x`, in its dtype unless `dtype` is given."""
 
     examples = [Example(x=[[5, 7]], result=[[1, 1]])]
@@ -191,7 +191,7 @@ class Rank(_Measure, name="rank"):
         return len(shape)
 
 
-class BroadcastDynamicShape(Op, name="broadcast_dynamic_shape"):
+class BroadcastDynamicShape(Op, name="broadcast_dynamic_shape", tensorflow=["BroadcastArgs"]):
     """The shape to which the shapes `x` and `y` broadcast."""
 
     x: _SharedDims

@@ -61,7 +61,7 @@ class _OfLogits(Op):
         return Softmax(wide(self.x), self.axis)
 
 
-class Softmax(_OfLogits, name="softmax"):
+class Softmax(_OfLogits, name="softmax", onnx=["Softmax"], tensorflow=["Softmax"]):
     """`exp(x) / sum(exp(x))` along `axis`, without overflow.
 
     A logit of -inf gives 0 and has a gradient of 0. If all the logits along the axis are -inf, they give NaN.
@@ -76,7 +76,7 @@ class Softmax(_OfLogits, name="softmax"):
         return {"x": ops.Cast(gradient, spec_of(self).dtype)}
 
 
-class LogSoftmax(_OfLogits, name="log_softmax"):
+class LogSoftmax(_OfLogits, name="log_softmax", onnx=["LogSoftmax"], tensorflow=["LogSoftmax"]):
     """`x - log(sum(exp(x)))` along `axis`, which is accurate however far apart the logits are."""
 
     _function = log_softmax

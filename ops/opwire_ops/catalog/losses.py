@@ -114,7 +114,7 @@ class _OfLogits(_WeightedLoss):
     reduction_mode: _ReductionMode = 3
 
 
-class L2Loss(RealFormula, name="l2_loss"):
+class L2Loss(RealFormula, name="l2_loss", tensorflow=["L2Loss"]):
     """Half of the sum of the squares of `x`."""
 
     x: Number

@@ -1,18 +1,12 @@
-"""Elementwise lowerings: comparisons, logic, and the arithmetic in which the formats differ from our ops."""
+"""Elementwise lowerings, and the arithmetic in which the formats differ from our ops."""
 
-from collections.abc import Callable
 from functools import reduce
 
 from opwire_ops import catalog as ops
 from opwire_ops.core import dtypes
 from opwire_ops.graph.op import Op
 from opwire_ops.importers.shapes import broadcast_to, common_shape, scalar, shape_of
-from opwire_ops.importers.values import Term, Value, apply, cast
-
-
-def direct(kind: type[Op]) -> Callable[..., Value]:
-    """The lowering of a node that takes the op's inputs, in order, and means the same."""
-    return lambda *inputs: apply(kind, *inputs)
+from opwire_ops.importers.values import Term, Value, apply, cast, typed
 
 
 def identity(x: Value) -> Value:
@@ -25,8 +19,9 @@ def stop_gradient(x: Value) -> Value:
 
 
 def where(condition: Value, x: Term, y: Term) -> Value:
+    """A choice between two scalars is made now if it can be, so that the other is never computed."""
     if isinstance(x, Value) and isinstance(y, Value) and condition.rank == x.rank == y.rank == 0:
-        chosen = condition.literal  # the other side is then never computed, which halves a slice's arithmetic
+        chosen = condition.literal
         if chosen is not None:
             return x if chosen else y
     return apply(ops.Select, condition, x, y)
@@ -41,49 +36,15 @@ def minimum(x: Term, y: Term) -> Value:
 
 
 def clip(x: Value, low: Term | None, high: Term | None) -> Value:
-    """Where the bounds cross, `high` wins."""
-    x = x if low is None else maximum(x, low)
-    return x if high is None else minimum(x, high)
+    """Where the bounds cross, `high` wins. At a bound, `x` gets the whole gradient."""
+    lowest, highest = dtypes.full_range(x.dtype)
+    if low is not None and high is not None:
+        low = minimum(typed(low, x.dtype), high)
+    return apply(ops.ClipByValue, x, lowest if low is None else low, highest if high is None else high)
 
 
 def equal(x: Term, y: Term) -> Value:
     return apply(ops.Equals, x, y)
-
-
-def not_equal(x: Term, y: Term) -> Value:
-    return logical_not(equal(x, y))
-
-
-def less_equal(x: Term, y: Term) -> Value:
-    return equal(maximum(x, y), y)  # false if either is NaN, since that is then the maximum
-
-
-def less(x: Term, y: Term) -> Value:
-    return where(equal(x, y), False, less_equal(x, y))
-
-
-def greater_equal(x: Term, y: Term) -> Value:
-    return less_equal(y, x)
-
-
-def greater(x: Term, y: Term) -> Value:
-    return less(y, x)
-
-
-def logical_not(x: Value) -> Value:
-    return equal(x, False)
-
-
-def logical_and(x: Value, y: Value) -> Value:
-    return where(x, y, False)
-
-
-def logical_or(x: Value, y: Value) -> Value:
-    return where(x, True, y)
-
-
-def absolute(x: Value) -> Value:
-    return x if x.dtype.startswith("u") else maximum(x, -x) + 0  # adding 0 turns -0 into 0
 
 
 def reverse_order(x: Value) -> Value:
@@ -91,16 +52,9 @@ def reverse_order(x: Value) -> Value:
     return -x if x.dtype in dtypes.FLOATS else sum(dtypes.finite_range(x.dtype)) - x
 
 
-def reciprocal(x: Value) -> Value:
-    return apply(ops.Divide, 1, x)
-
-
-def divide(x: Value, y: Value) -> Value:
+def divide(x: Value, y: Term) -> Value:
     """Both formats keep integers as integers, and round their quotient toward zero."""
-    if x.dtype in dtypes.FLOATS:
-        return apply(ops.Divide, x, y)
-    floor = apply(ops.Floordiv, x, y)
-    return where(equal(floor * y, x), floor, where(less_equal(0, floor), floor, floor + 1))
+    return apply(ops.Divide if x.dtype in dtypes.FLOATS else ops.TruncateDiv, x, y)
 
 
 def widened(x: Value) -> Value:
@@ -116,10 +70,15 @@ def merge(kind: type[Op], *inputs: Value) -> Value:
     return apply(kind, *(broadcast_to(x, shape) for x in inputs))
 
 
-def arange(start: Value, limit: Value, delta: Value) -> Value:
-    """`ceil((limit - start) / delta)` numbers. Our `range` would leave out a last float that rounds to the limit."""
+def arange(start: Value, limit: Value, delta: Value, divided_in: str | None = None) -> Value:
+    """`ceil((limit - start) / delta)` numbers. Our `range` would leave out a last float that rounds to the limit.
+
+    The count of floats depends on the dtype of that quotient, which is `divided_in` or else their own.
+    """
     start, limit, delta = map(scalar, (start, limit, delta))
     if start.dtype not in dtypes.FLOATS:
         return apply(ops.Range, start, limit, delta)
-    steps = apply(ops.Range, 0, cast(divide(widened(limit) - widened(start), widened(delta)), "float64"))
+    span = widened(limit) - widened(start)
+    count = cast(span, divided_in or span.dtype) / cast(delta, divided_in or span.dtype)
+    steps = apply(ops.Range, 0, cast(count, "float64"))
     return cast(steps * cast(delta, "float64") + cast(start, "float64"), start.dtype)

@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 
 from opwire_ops import catalog as ops
+from opwire_ops.catalog.elementwise import Predicate
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.limits import MAX_RANK
@@ -20,8 +21,10 @@ ALLOWANCE_BYTES = 256 << 20  # for all of a model's larger results together
 
 _allowance: ContextVar[int] = ContextVar("allowance", default=0)
 
-_ELEMENTWISE = (ops.Add, ops.Subtract, ops.Multiply, ops.Floordiv, ops.Maximum, ops.Minimum, ops.Equals, ops.Cast)
-_MOVES = (ops.Gather, ops.Concat, ops.Reshape, ops.ExpandDims, ops.Squeeze, ops.Permute, ops.BroadcastTo)
+_ARITHMETIC = (ops.Add, ops.Subtract, ops.Multiply, ops.Floordiv, ops.TruncateDiv, ops.FloorMod, ops.Mod, ops.Neg)
+_ELEMENTWISE = (*_ARITHMETIC, ops.Maximum, ops.Minimum, Predicate, ops.Cast)
+_PICKS = (ops.Gather, ops.Slice, ops.StridedSlice, ops.Split, ops.SplitV, ops.Unstack, ops.Reverse)
+_MOVES = (*_PICKS, ops.Concat, ops.Stack, ops.Reshape, ops.ExpandDims, ops.Squeeze, ops.Permute, ops.BroadcastTo)
 
 
 @contextmanager
@@ -56,22 +59,28 @@ def deduce(op: Op, inputs: Sequence[Spec], results: list[Spec]) -> list[Spec]:
         return results
     values, known = zip(*map(_split, inputs), strict=True)
     if isinstance(op, _ELEMENTWISE):
-        found = reduce(np.logical_and, known)
+        found = [reduce(np.logical_and, known)]
     elif isinstance(op, ops.Select):
-        found = known[0] & np.where(values[0], known[1], known[2])
+        found = [known[0] & np.where(values[0], known[1], known[2])]
     else:
         moved = [operand.role.shared for operand in op._operands]
         if not all(is_moved or mask.all() for is_moved, mask in zip(moved, known, strict=True)):
             return results
-        (found,) = op._compute(*(k if is_moved else v for is_moved, k, v in zip(moved, known, values, strict=True)))
+        masks = [k if is_moved else v for is_moved, k, v in zip(moved, known, values, strict=True)]
+        found = op._compute(*op._for_hooks(masks))
     with np.errstate(all="ignore"):
-        result = np.asarray(op._compute(*values)[0])
-    return [Known(result if found.all() else np.where(found, result.astype(object), np.array(None)), results[0].dtype)]
+        arrays = op._compute(*op._for_hooks(values))
+    return [_joined(np.asarray(x), mask, spec.dtype) for x, mask, spec in zip(arrays, found, results, strict=True)]
 
 
 def _could_be_shape(spec: Spec) -> bool:
     size = size_of(spec.shape)
     return spec.dtype not in dtypes.FLOATS and size is not None and size <= 2 * MAX_RANK
+
+
+def _joined(elements: Array, known: Array, dtype: str) -> Known:
+    """The inverse of `_split`."""
+    return Known(elements if known.all() else np.where(known, elements.astype(object), np.array(None)), dtype)
 
 
 def _split(spec: Spec) -> tuple[Array, Array]:

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 from opwire_ops import catalog as ops
-from opwire_ops.core.errors import InvalidArgument, ShapeMismatch
-from opwire_ops.core.spec import axis_of, text
+from opwire_ops.core.spec import axes_of, axis_of
 from opwire_ops.importers import shapes
-from opwire_ops.importers.arithmetic import clip, equal, less_equal, reverse_order, where
+from opwire_ops.importers.arithmetic import reverse_order
 from opwire_ops.importers.shapes import Integers, integers
 from opwire_ops.importers.values import Value, apply, apply_all
 
-FIRST, LAST = -(2**63), 2**63 - 1  # bounds that lie beyond either end of any axis
+LAST = 2**63 - 1  # a bound that lies beyond the end of any axis
 
 
 def gather(x: Value, indices: Value, axis: Integers = 0) -> Value:
@@ -26,48 +25,24 @@ def size_along(x: Value, axis: Integers) -> Value:
     return gather(shapes.shape_of(x), shapes.scalar(integers(axis)))
 
 
-def slice_along(
-    x: Value,
-    axis: Integers,
-    start: Integers | None,
-    stop: Integers | None,
-    step: Integers = 1,
-    *,
-    start_within: bool = False,
-) -> Value:
-    """Python's `start:stop:step` along one axis.
-
-    Going backwards from before the first element, Python takes nothing; `start_within` takes that element.
-    """
-    step, size = integers(step), size_along(x, axis)
-    if step.literal == 0:
-        raise InvalidArgument("a slice's step is 0")
-    forward = less_equal(0, step)
-    start = where(forward, 0, LAST) if start is None else integers(start)
-    stop = where(forward, LAST, FIRST) if stop is None else integers(stop)
-    if (start.literal, stop.literal, step.literal) == (0, LAST, 1):
+def sliced(x: Value, axes: Integers, starts: Integers, stops: Integers, steps: Integers | None = None) -> Value:
+    """Python's `start:stop:step` along each of `axes`."""
+    axes = shapes.vector(axes)
+    begin, end = shapes.placed(starts, axes, 0, x.rank), shapes.placed(stops, axes, LAST, x.rank)
+    strides = None if steps is None else shapes.placed(steps, axes, 1, x.rank)
+    if (begin.literal, end.literal) == ([0] * x.rank, [LAST] * x.rank) and (
+        strides is None or strides.literal == [1] * x.rank
+    ):
         return x
-    low, high = where(forward, 0, -1), where(forward, size, size - 1)
-    start = clip(_from_front(start, size), 0 if start_within else low, high)
-    stop = clip(_from_front(stop, size), low, high)
-    return gather(x, apply(ops.Range, start, stop, step), axis)
-
-
-def _from_front(position: Value, size: Value) -> Value:
-    return where(less_equal(0, position), position, position + size)
+    cut = range(x.rank) if axes.literal is None else axes_of(axes.literal, x.rank)
+    whole = sum(1 << axis for axis in range(x.rank) if axis not in cut)  # so that `infer` keeps their sizes
+    return apply(ops.StridedSlice, x, begin, end, strides, begin_mask=whole, end_mask=whole)
 
 
 def split(x: Value, axis: Integers, sizes: Sequence[Value]) -> list[Value]:
     """Consecutive slices. One size may be -1: whatever is left."""
-    left = size_along(x, axis) - sum(sizes, integers(0))
-    if left.literal and all(size.literal not in (-1, None) for size in sizes):
-        raise ShapeMismatch(f"sizes {text([size.literal for size in sizes])} do not add up to the axis that is split")
-    parts, start = [], integers(0)
-    for size in sizes:
-        stop = start + where(equal(size, -1), left - 1, size)  # `left` counts the -1 as a size
-        parts.append(gather(x, apply(ops.Range, start, stop), axis))
-        start = stop
-    return parts
+    along = shapes.scalar(integers(axis)).required("axis")
+    return apply_all(ops.SplitV, x, shapes.stack(sizes), axis=along, num=len(sizes))
 
 
 def element_tuples(indices: Value, axis: int) -> Value:

@@ -6,7 +6,6 @@ from typing import TypeAlias
 import numpy as np
 
 from opwire_ops import catalog as ops
-from opwire_ops.core.errors import ShapeMismatch
 from opwire_ops.core.limits import MAX_RANK
 from opwire_ops.core.spec import axes_of, dims_in, text, unknown_rank
 from opwire_ops.importers.values import Value, apply, apply_all, cast, constant
@@ -88,7 +87,7 @@ def concat(parts: Sequence[Value], axis: int = 0) -> Value:
 
 
 def stack(parts: Sequence[Value], axis: int = 0) -> Value:
-    return concat([expand_dims(part, axis) for part in parts], axis)
+    return apply(ops.Stack, *parts, axis=axis)
 
 
 def interleave(first: Value, second: Value) -> Value:
@@ -111,7 +110,7 @@ def expand_dims(x: Value, axes: Integers) -> Value:
     if new.literal is not None:
         return apply(ops.ExpandDims, x, axes=new.literal) if new.literal else x
     rank = x.rank + length(new)
-    return reshape(x, apply(ops.ScatterUpdate, integers([1] * rank), _other_axes(new, rank), shape_of(x)))
+    return reshape(x, placed(shape_of(x), _other_axes(new, rank), 1, rank))
 
 
 def squeeze(x: Value, axes: Integers | None = None) -> Value:
@@ -126,6 +125,18 @@ def squeeze(x: Value, axes: Integers | None = None) -> Value:
     return reshape(x, apply(ops.Gather, shape_of(x), _other_axes(gone, x.rank)))
 
 
+def placed(values: Integers, positions: Integers, others: int, count: int) -> Value:
+    """`count` integers, which are `values` at `positions` and `others` elsewhere."""
+    values, positions = vector(values), vector(positions)
+    if positions.literal is None:
+        return apply(ops.ScatterUpdate, integers([others] * count), positions, values)
+    taken = axes_of(positions.literal, count)
+    if taken == tuple(range(count)):
+        return values
+    order = [taken.index(at) if at in taken else -1 for at in range(count)]
+    return apply(ops.Gather, concat([values, integers([others])]), order)
+
+
 def among(axes: Value, rank: int) -> Value:
     """For each axis of a tensor of this rank, whether `axes` names it."""
     return apply(ops.ScatterUpdate, constant(np.zeros(rank, bool)), axes, constant(np.ones(length(axes), bool)))
@@ -137,8 +148,4 @@ def _other_axes(axes: Value, rank: int) -> Value:
 
 
 def tile(x: Value, repeats: Value) -> Value:
-    shape, counts = shape_of(x), vector(repeats)
-    if length(counts) != x.rank:
-        raise ShapeMismatch(f"there are {length(counts)} repeat(s), expected one for each of {x.rank} axes")
-    copies = broadcast_to(expand_dims(x, range(0, 2 * x.rank, 2)), interleave(counts, shape))
-    return reshape(copies, shape * counts)
+    return apply(ops.Tile, x, vector(repeats))

@@ -62,6 +62,30 @@ class Value:
     def __mul__(self, other: "Term") -> "Value":
         return apply(ops.Multiply, self, other)
 
+    def __truediv__(self, other: "Term") -> "Value":
+        return apply(ops.Divide, self, other)
+
+    def __lt__(self, other: "Term") -> "Value":
+        return apply(ops.Less, self, other)
+
+    def __le__(self, other: "Term") -> "Value":
+        return apply(ops.LessEqual, self, other)
+
+    def __gt__(self, other: "Term") -> "Value":
+        return apply(ops.Greater, self, other)
+
+    def __ge__(self, other: "Term") -> "Value":
+        return apply(ops.GreaterEqual, self, other)
+
+    def __and__(self, other: "Value") -> "Value":
+        return apply(ops.BooleanAnd, self, other)
+
+    def __or__(self, other: "Value") -> "Value":
+        return apply(ops.BooleanOr, self, other)
+
+    def __invert__(self) -> "Value":
+        return apply(ops.BooleanNot, self)
+
     def __neg__(self) -> "Value":
         return apply(ops.Neg, self)
 
@@ -72,6 +96,14 @@ Term: TypeAlias = Value | float  # a plain number takes its siblings' dtype, as 
 def constant(data: Any) -> Value:
     known = Known(np.asarray(data))
     return Value(known.values, known, known)
+
+
+def typed(term: Any, dtype: str | None) -> Value:
+    """A number or a list of them as a constant of this dtype, or else of the one it is written in. A value stays."""
+    if isinstance(term, Value):
+        return term
+    data = untyped.from_python(term)
+    return constant(data.typed(dtype or data.written or "int64"))
 
 
 def placeholder(name: str, dtype: str, shape: Shape | None) -> Value:
@@ -92,11 +124,11 @@ def apply_all(kind: type[Op], /, *inputs: Any, **arguments: Any) -> list[Value]:
     op = kind(*(x.tensor if isinstance(x, Value) else x for x in inputs), **arguments)
     operands = _operands(op, [x for x in inputs if isinstance(x, Value)])
     specs = [x.spec for x in operands]
-    results = op._infer(*specs)
+    results = op._infer(*op._for_hooks(specs))
     if all(isinstance(x.tensor, np.ndarray) for x in operands) and (arrays := folding.fold(op, specs, results)):
         return list(map(constant, arrays))
     results = folding.deduce(op, specs, results)
-    inferred = op._infer(*(x.inferred for x in operands))
+    inferred = op._infer(*op._for_hooks([x.inferred for x in operands]))
     return [
         constant(spec.values) if isinstance(spec, Known) and spec.values.dtype != object else Value(tensor, spec, seen)
         for tensor, spec, seen in zip(op, results, inferred, strict=True)
@@ -106,11 +138,6 @@ def apply_all(kind: type[Op], /, *inputs: Any, **arguments: Any) -> list[Value]:
 def _operands(op: Op, given: list[Value]) -> list[Value]:
     values = {key_of(value.tensor): value for value in given}
     shared = next((values[x.key].dtype for x in op._operands if x.role.shared and x.key in values), None)
-
-    def typed(numbers: Any, dtype: str | None) -> Value:
-        data = untyped.from_python(numbers)
-        return constant(data.typed(dtype or data.written or "int64"))
-
     return [values.get(x.key) or typed(x.tensor, shared if x.role.shared else None) for x in op._operands]
 
 

@@ -92,8 +92,7 @@ def _lower(node: Node, inputs: list[Value | None]) -> dict[str, Value]:
     assert node.lowering is not None
     token = STEM.set(_stem(node))
     try:
-        named = inspect.signature(node.lowering).parameters
-        results = node.lowering(*inputs, **{key: x for key, x in node.attributes().items() if key in named})
+        results = node.lowering(*inputs, **_taken(node.lowering, node.attributes()))
     except OpwireError as error:
         raise error._at(node.label) from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -105,6 +104,14 @@ def _lower(node: Node, inputs: list[Value | None]) -> dict[str, Value]:
     if (last := max(node.outputs)) >= len(listed):
         raise InvalidArgument(f"{node.label}: it has {len(listed)} output(s), so there is no output {last}")
     return {name: listed[position] for position, name in node.outputs.items()}
+
+
+def _taken(lowering: Lowering, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The attributes for which the lowering has a parameter, or all of them if it takes `**attributes`."""
+    parameters = inspect.signature(lowering).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return attributes
+    return {name: value for name, value in attributes.items() if name in parameters}
 
 
 def _stem(node: Node) -> str:

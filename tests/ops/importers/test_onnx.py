@@ -7,14 +7,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, defs, helper
 from onnx.reference import ReferenceEvaluator
 
 import opwire
 from opwire_ops.graph import registry
 from opwire_ops.graph.graph import Graph
 from opwire_ops.importers import folding
-from opwire_ops.importers.onnx import from_onnx, nodes
+from opwire_ops.importers.onnx import from_onnx
 from opwire_ops.importers.tensorflow import from_tensorflow
 from tests.support.models import onnx_model, refusal_of
 
@@ -208,14 +208,14 @@ def test_any_name_serves_for_a_node_and_shows_in_its_errors():
 def test_unsupported_nodes_are_listed_at_once_before_anything_is_computed():
     model = onnx_model(
         "(float[2] x, bool b) => (y, z, w, v)",
-        """bad = Gather(weight, far) t = Tanh(bad) y = Conv(t, t) z = com.example.Gather(x) unused = Erf(x)
+        """bad = Gather(weight, far) t = LRN(bad) y = Conv(t, t) z = com.example.Gather(x) unused = GRU(x)
            w = If<then_branch = a() => (x) {}, else_branch = b() => (x) {}>(b) v = CastLike(x, x)""",
         opset=13,
         weight=np.ones(2),
         far=np.array(9),
     )
     assert refusal_of(from_onnx, model) == (
-        "the model has unsupported node types: CastLike of opset 13, Conv, If, Tanh, com.example.Gather; "
+        "the model has unsupported node types: CastLike of opset 13, Conv, If, LRN, com.example.Gather; "
         "a graph of ops has no branches or loops"
     )
 
@@ -274,8 +274,8 @@ def test_a_bfloat16_weight():
     assert run(model)[0].tolist() == [1.5, -3]
 
 
-def test_every_onnx_name_of_an_op_is_imported():
-    assert {name for op in registry.all_ops() for name in op.onnx_names} <= set(nodes.LOWERINGS)
+def test_every_onnx_name_of_an_op_is_a_type_of_node():
+    assert [name for op in registry.all_ops() for name in op.onnx_names if not defs.has(name)] == []
 
 
 def test_the_frameworks_are_loaded_only_by_a_call():

@@ -10,9 +10,10 @@ from onnx.backend.test.case.node import collect_testcases
 
 import opwire
 from opwire_ops.core import dtypes
-from opwire_ops.importers.onnx import from_onnx
-from opwire_ops.importers.onnx.nodes import LOWERINGS
+from opwire_ops.importers import named
+from opwire_ops.importers.onnx import from_onnx, nodes
 
+LOWERINGS = named.lowerings("onnx", nodes.LOWERINGS)
 OUR_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in dtypes.NUMPY.values()}
 
 

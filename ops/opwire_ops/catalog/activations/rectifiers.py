@@ -52,7 +52,7 @@ class Relu(ExactUnary, name="relu", onnx=["Relu"], tensorflow=["Relu"]):
         return {"x": ops.Select(ops.Equals(self, self.cutoff or 0), 0, seed)}
 
 
-class Relu6(Relu, name="relu6"):
+class Relu6(Relu, name="relu6", tensorflow=["Relu6"]):
     """`min(relu(x, cutoff), 6)`. The gradient at the cutoff and at 6 is 0."""
 
     _unlike_nd4j = "NaN stays NaN; in ND4J it becomes 6."
@@ -89,7 +89,7 @@ class ThresholdedRelu(ExactUnary, name="thresholdedrelu"):
         return {"x": ops.Select(ops.LessEqual(self.x, self.cutoff), 0, seed)}
 
 
-class Lrelu(Unary, name="lrelu", synonyms=["leakyrelu"]):
+class Lrelu(Unary, name="lrelu", synonyms=["leakyrelu"], onnx=["LeakyRelu"]):
     """The leaky `relu`: `x` where it is positive, and `alpha * x` elsewhere. The gradient at 0 is `alpha`."""
 
     alpha: TArg = 0.01
@@ -157,7 +157,7 @@ class Prelu(Unary, name="prelu"):
         }
 
 
-class Elu(Unary, name="elu"):
+class Elu(Unary, name="elu", onnx=["Elu"], tensorflow=["Elu"]):
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere. The gradient at 0 is `alpha`."""
 
     alpha: TArg = 1.0
@@ -172,7 +172,7 @@ class Elu(Unary, name="elu"):
         return _elu_slope(x, self.alpha)
 
 
-class Selu(Unary, name="selu"):
+class Selu(Unary, name="selu", tensorflow=["Selu"]):
     """`1.0507... * elu(x, 1.6733...)`, whose constants keep a mean of 0 and a variance of 1 from layer to layer."""
 
     examples = [Example(x=[2, -1], result=[2.101401974710961, -1.1113307378125625])]

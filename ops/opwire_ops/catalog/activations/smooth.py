@@ -57,7 +57,7 @@ class Softplus(Unary, name="softplus", onnx=["Softplus"], tensorflow=["Softplus"
         return {"x": seed * Sigmoid(self.x)}
 
 
-class Softsign(Unary, name="softsign"):
+class Softsign(Unary, name="softsign", onnx=["Softsign"], tensorflow=["Softsign"]):
     """`x / (1 + |x|)`, which is 1 or -1 at an infinity."""
 
     examples = [Example(x=[1, -3], result=[0.5, -0.75])]
@@ -69,7 +69,7 @@ class Softsign(Unary, name="softsign"):
         return ops.Square(1 / (1 + ops.Abs(x)))
 
 
-class Mish(Unary, name="mish"):
+class Mish(Unary, name="mish", onnx=["Mish"]):
     """`x * tanh(softplus(x))`."""
 
     examples = [Example(x=[-1, 2], result=[-0.30340146137410895, 1.9439589595339946])]

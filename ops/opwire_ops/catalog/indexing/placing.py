@@ -253,7 +253,9 @@ def _height(indices: Array) -> int:
     return int(indices.max()) + 1 if indices.size else 0
 
 
-class InvertPermutation(Op, name="invert_permutation", synonyms=["InvertPermutation"]):
+class InvertPermutation(
+    Op, name="invert_permutation", synonyms=["InvertPermutation"], tensorflow=["InvertPermutation"]
+):
     """The permutation that undoes `x`, in its dtype: `result[x[i]] = i`. `x` has each of 0 to n - 1 once."""
 
     x: _NumericIndex

@@ -41,7 +41,7 @@ class _Slicing(Op):
         return {"x": ops.Reshape(ops.ScatterAdd(zeros, taken, seed), ops.ShapeOf(self.x))}
 
 
-class Slice(_Slicing, name="slice"):
+class Slice(_Slicing, name="slice", tensorflow=["Slice"]):
     """The block of `x` that starts at `begin` and has the shape `size`. A size of -1 takes the rest of its axis."""
 
     begin: Dims
@@ -80,7 +80,7 @@ def _per_axis(name: str, spec: Spec, shape: Shape) -> Shape:
     return values
 
 
-class StridedSlice(_Slicing, name="strided_slice", synonyms=["stridedslice"]):
+class StridedSlice(_Slicing, name="strided_slice", synonyms=["stridedslice"], tensorflow=["StridedSlice"]):
     """`x[begin[0]:end[0]:strides[0], begin[1]:end[1]:strides[1], ...]`, as in NumPy. Strides are 1 by default.
 
     Bit i of a mask changes entry i of that index. `begin_mask` and `end_mask` leave out its begin and its end.

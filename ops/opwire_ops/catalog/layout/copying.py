@@ -56,7 +56,7 @@ def _sum_of_copies(x: TensorLike, sources: Tensor, seed: Tensor) -> Tensor:
     return ops.Reshape(sums, ops.ShapeOf(x))
 
 
-class Tile(_Copying, name="tile"):
+class Tile(_Copying, name="tile", onnx=["Tile"], tensorflow=["Tile"]):
     """The whole of `x`, repeated `multiples[i]` times along each axis `i`."""
 
     multiples: Dims

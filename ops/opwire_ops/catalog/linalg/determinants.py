@@ -43,7 +43,7 @@ class _Determinant(MatrixFunction):
         return n**3
 
 
-class MatrixDeterminant(_Determinant, name="matrix_determinant"):
+class MatrixDeterminant(_Determinant, name="matrix_determinant", onnx=["Det"], tensorflow=["MatrixDeterminant"]):
     """The determinant of each square matrix of `x`. Its gradient is right at singular matrices too."""
 
     examples = [Example(x=[[[1, 3], [2, 4]], [[2, 0], [0, 3]]], result=[-2.0, 6.0])]

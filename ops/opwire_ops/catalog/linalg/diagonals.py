@@ -48,7 +48,7 @@ def _band_scratch(size: int, x: Array) -> int:
     return 3 * rows * columns + 8 * (rows + columns) if size else 0
 
 
-class MatrixDiag(Op, name="matrix_diag"):
+class MatrixDiag(Op, name="matrix_diag", tensorflow=["MatrixDiag"]):
     """Square matrices of zeros, with the last axis of `x` on their diagonals."""
 
     x: Data
@@ -66,7 +66,7 @@ class MatrixDiag(Op, name="matrix_diag"):
         return {"x": MatrixDiagPart(seed)}
 
 
-class MatrixDiagPart(Op, name="matrix_diag_part"):
+class MatrixDiagPart(Op, name="matrix_diag_part", tensorflow=["MatrixDiagPart"]):
     """The diagonal of each matrix of `x`, which need not be square."""
 
     x: Data
@@ -83,7 +83,7 @@ class MatrixDiagPart(Op, name="matrix_diag_part"):
         return {"x": MatrixSetDiag(ops.ZerosLike(self.x), seed)}
 
 
-class MatrixSetDiag(Op, name="matrix_set_diag", synonyms=["MatrixSetDiag"]):
+class MatrixSetDiag(Op, name="matrix_set_diag", synonyms=["MatrixSetDiag"], tensorflow=["MatrixSetDiag"]):
     """`x` with `diagonal` in place of the diagonal of each matrix."""
 
     x: Data
@@ -102,7 +102,7 @@ class MatrixSetDiag(Op, name="matrix_set_diag", synonyms=["MatrixSetDiag"]):
         return {"x": MatrixSetDiag(seed, ops.ZerosLike(self.diagonal)), "diagonal": MatrixDiagPart(seed)}
 
 
-class Diag(Op, name="diag", synonyms=["MatrixDiag"]):
+class Diag(Op, name="diag", synonyms=["MatrixDiag"], tensorflow=["Diag"]):
     """Zeros of twice the rank of `x`, with `x[i, j, ...]` at `[i, j, ..., i, j, ...]`.
 
     A scalar, or a matrix of one row or one column, counts as a vector. Any other matrix must have a known shape.
@@ -130,7 +130,7 @@ class Diag(Op, name="diag", synonyms=["MatrixDiag"]):
         return {"x": ops.Reshape(DiagPart(seed), ops.ShapeOf(self.x))}
 
 
-class DiagPart(Op, name="diag_part", synonyms=["DiagPart"]):
+class DiagPart(Op, name="diag_part", synonyms=["DiagPart"], tensorflow=["DiagPart"]):
     """`x[i, j, ..., i, j, ...]` at `[i, j, ...]`, which undoes `diag`. The two halves of the shape must be equal."""
 
     x: Data
@@ -166,7 +166,7 @@ class Trace(Formula, name="trace"):
         return ops.ReduceSum(MatrixDiagPart(x), -1)
 
 
-class MatrixBandPart(Op, name="matrix_band_part", synonyms=["band_part"]):
+class MatrixBandPart(Op, name="matrix_band_part", synonyms=["band_part"], tensorflow=["MatrixBandPart"]):
     """Each matrix of `x`, with zeros beyond `num_lower` diagonals below the main one and `num_upper` above it.
 
     A negative count keeps the whole of that triangle, so -1 and 0 give the lower triangle.

@@ -20,7 +20,7 @@ from opwire_ops.graph.tensors import Tensor, TensorLike
 _FLOAT_PRODUCTS_PER_NANOSECOND = 16  # roughly, on one core; NumPy's loop for integers does about one
 
 
-class Einsum(Variadic, name="einsum", init=False):
+class Einsum(Variadic, name="einsum", onnx=["Einsum"], tensorflow=["Einsum"], init=False):
     """The sum of products that `equation` writes in NumPy's notation, such as `"bij,bjk->bik"`, of up to 32 `inputs`.
 
     Each letter names an axis, and `...` stands for any others. A letter that the output lacks is summed over, and one
@@ -137,7 +137,7 @@ class TensorMmul(Formula, name="tensormmul", synonyms=["tensordot"]):
         return Einsum(f"{left},{right}", a, b)  # the letters are in order, so the implied output is too
 
 
-class Cross(RealFormula, name="cross"):
+class Cross(RealFormula, name="cross", tensorflow=["Cross"]):
     """The cross product of `a` and `b`, which have one shape, along their last axis, which has size 3."""
 
     a: Number

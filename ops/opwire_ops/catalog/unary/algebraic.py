@@ -18,7 +18,7 @@ class Neg(ExactUnary, name="neg", onnx=["Neg"], tensorflow=["Neg"]):
         return {"x": -seed}
 
 
-class Abs(ExactUnary, name="abs"):
+class Abs(ExactUnary, name="abs", onnx=["Abs"], tensorflow=["Abs"]):
     """`|x|`. The lowest value of a signed integer dtype wraps to itself. The gradient at 0 is 0."""
 
     _function = np.absolute
@@ -28,7 +28,7 @@ class Abs(ExactUnary, name="abs"):
         return {"x": seed * Sign(self.x)}
 
 
-class Sign(Stepwise, ExactUnary, name="sign"):
+class Sign(Stepwise, ExactUnary, name="sign", onnx=["Sign"], tensorflow=["Sign"]):
     """-1, 0 or 1, as `x` is negative, zero or positive."""
 
     _function = np.sign
@@ -36,7 +36,7 @@ class Sign(Stepwise, ExactUnary, name="sign"):
     examples = [Example(x=[2, -3], result=[1, -1])]
 
 
-class Square(ExactUnary, name="square"):
+class Square(ExactUnary, name="square", tensorflow=["Square"]):
     """`x * x`."""
 
     _function = np.square
@@ -59,7 +59,7 @@ class Cube(Unary, name="cube"):
         return 3 * Square(x)
 
 
-class Reciprocal(Unary, name="Reciprocal"):
+class Reciprocal(Unary, name="Reciprocal", onnx=["Reciprocal"], tensorflow=["Reciprocal"]):
     """`1 / x`, which is float64 for integers."""
 
     _function = np.reciprocal
@@ -80,7 +80,7 @@ class Sqrt(Unary, name="sqrt", onnx=["Sqrt"], tensorflow=["Sqrt"]):
         return {"x": seed / (2 * self)}
 
 
-class Rsqrt(Unary, name="rsqrt"):
+class Rsqrt(Unary, name="rsqrt", tensorflow=["Rsqrt"]):
     """`1 / sqrt(x)`."""
 
     examples = [Example(x=[4, 16], result=[0.5, 0.25])]

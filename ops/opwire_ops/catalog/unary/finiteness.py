@@ -10,21 +10,21 @@ from opwire_ops.graph.op import Example, Gradients
 from opwire_ops.graph.tensors import Tensor
 
 
-class IsNan(Predicate, ExactUnary, name="isnan"):
+class IsNan(Predicate, ExactUnary, name="isnan", onnx=["IsNaN"], tensorflow=["IsNan"]):
     """Whether `x` is NaN."""
 
     _function = np.isnan
     examples = [Example(x=[0.0, 1.5], result=[False, False])]
 
 
-class IsInf(Predicate, ExactUnary, name="isinf"):
+class IsInf(Predicate, ExactUnary, name="isinf", tensorflow=["IsInf"]):
     """Whether `x` is infinite, with either sign."""
 
     _function = np.isinf
     examples = [Example(x=[0.0, 1.5], result=[False, False])]
 
 
-class IsFinite(Predicate, ExactUnary, name="isfinite"):
+class IsFinite(Predicate, ExactUnary, name="isfinite", tensorflow=["IsFinite"]):
     """Whether `x` is neither infinite nor NaN."""
 
     _function = np.isfinite

@@ -25,7 +25,7 @@ class Exp(Unary, name="exp", onnx=["Exp"], tensorflow=["Exp"]):
         return {"x": seed * self}
 
 
-class Expm1(Unary, name="expm1"):
+class Expm1(Unary, name="expm1", tensorflow=["Expm1"]):
     """`exp(x) - 1`, which stays accurate for `x` near 0."""
 
     _function = np.expm1
@@ -45,7 +45,7 @@ class Log(Unary, name="log", onnx=["Log"], tensorflow=["Log"]):
         return {"x": seed / self.x}
 
 
-class Log1p(Unary, name="Log1p"):
+class Log1p(Unary, name="Log1p", tensorflow=["Log1p"]):
     """`log(1 + x)`, which stays accurate for `x` near 0."""
 
     _function = np.log1p
@@ -55,7 +55,7 @@ class Log1p(Unary, name="Log1p"):
         return 1 / (1 + x)
 
 
-class Sin(Unary, name="sin"):
+class Sin(Unary, name="sin", onnx=["Sin"], tensorflow=["Sin"]):
     """The sine of `x` radians."""
 
     _function = np.sin
@@ -65,7 +65,7 @@ class Sin(Unary, name="sin"):
         return Cos(x)
 
 
-class Cos(Unary, name="cos"):
+class Cos(Unary, name="cos", onnx=["Cos"], tensorflow=["Cos"]):
     """The cosine of `x` radians."""
 
     _function = np.cos
@@ -75,7 +75,7 @@ class Cos(Unary, name="cos"):
         return -Sin(x)
 
 
-class Tan(Unary, name="tan"):
+class Tan(Unary, name="tan", onnx=["Tan"], tensorflow=["Tan"]):
     """The tangent of `x` radians."""
 
     _function = np.tan
@@ -85,7 +85,7 @@ class Tan(Unary, name="tan"):
         return 1 + result * result
 
 
-class Asin(Unary, name="asin"):
+class Asin(Unary, name="asin", onnx=["Asin"], tensorflow=["Asin"]):
     """The angle from -pi/2 to pi/2 whose sine is `x`."""
 
     _function = np.arcsin
@@ -95,7 +95,7 @@ class Asin(Unary, name="asin"):
         return ops.Rsqrt(_one_minus_square(x))
 
 
-class Acos(Unary, name="acos"):
+class Acos(Unary, name="acos", onnx=["Acos"], tensorflow=["Acos"]):
     """The angle from 0 to pi whose cosine is `x`."""
 
     _function = np.arccos
@@ -105,7 +105,7 @@ class Acos(Unary, name="acos"):
         return -ops.Rsqrt(_one_minus_square(x))
 
 
-class Atan(Unary, name="atan"):
+class Atan(Unary, name="atan", onnx=["Atan"], tensorflow=["Atan"]):
     """The angle from -pi/2 to pi/2 whose tangent is `x`."""
 
     _function = np.arctan
@@ -115,7 +115,7 @@ class Atan(Unary, name="atan"):
         return 1 / (1 + x * x)
 
 
-class Sinh(Unary, name="sinh"):
+class Sinh(Unary, name="sinh", onnx=["Sinh"], tensorflow=["Sinh"]):
     """The hyperbolic sine of `x`."""
 
     _function = np.sinh
@@ -125,7 +125,7 @@ class Sinh(Unary, name="sinh"):
         return Cosh(x)
 
 
-class Cosh(Unary, name="cosh"):
+class Cosh(Unary, name="cosh", onnx=["Cosh"], tensorflow=["Cosh"]):
     """The hyperbolic cosine of `x`."""
 
     _function = np.cosh
@@ -135,7 +135,7 @@ class Cosh(Unary, name="cosh"):
         return Sinh(x)
 
 
-class Tanh(Unary, name="tanh"):
+class Tanh(Unary, name="tanh", onnx=["Tanh"], tensorflow=["Tanh"]):
     """The hyperbolic tangent of `x`."""
 
     _function = np.tanh
@@ -145,7 +145,7 @@ class Tanh(Unary, name="tanh"):
         return 4 * ops.Sigmoid(2 * x) * ops.Sigmoid(-2 * x)  # 1 - result * result would cancel for large x
 
 
-class Asinh(Unary, name="asinh"):
+class Asinh(Unary, name="asinh", onnx=["Asinh"], tensorflow=["Asinh"]):
     """The inverse hyperbolic sine of `x`."""
 
     _function = np.arcsinh
@@ -155,7 +155,7 @@ class Asinh(Unary, name="asinh"):
         return ops.Rsqrt(1 + x * x)
 
 
-class Acosh(Unary, name="acosh"):
+class Acosh(Unary, name="acosh", onnx=["Acosh"], tensorflow=["Acosh"]):
     """The inverse hyperbolic cosine of `x`, for `x` of at least 1."""
 
     _function = np.arccosh
@@ -165,7 +165,7 @@ class Acosh(Unary, name="acosh"):
         return ops.Rsqrt(x - 1) * ops.Rsqrt(x + 1)
 
 
-class Atanh(Unary, name="atanh"):
+class Atanh(Unary, name="atanh", onnx=["Atanh"], tensorflow=["Atanh"]):
     """The inverse hyperbolic tangent of `x`, for `x` from -1 to 1."""
 
     _function = np.arctanh
@@ -175,7 +175,7 @@ class Atanh(Unary, name="atanh"):
         return 1 / _one_minus_square(x)
 
 
-class Erf(Unary, name="erf"):
+class Erf(Unary, name="erf", onnx=["Erf"], tensorflow=["Erf"]):
     """The error function of `x`."""
 
     examples = [Example(x=[0, 1], result=[0.0, 0.8427007929497149])]
@@ -189,7 +189,7 @@ class Erf(Unary, name="erf"):
         return 2 / math.sqrt(math.pi) * Exp(-x * x)
 
 
-class Erfc(Unary, name="erfc"):
+class Erfc(Unary, name="erfc", tensorflow=["Erfc"]):
     """`1 - erf(x)`, which stays accurate for large `x`."""
 
     examples = [Example(x=[0, 1], result=[1.0, 0.15729920705028513])]

@@ -13,8 +13,8 @@ from opwire_ops import catalog as ops
 from opwire_ops.core import dtypes
 from opwire_ops.core.errors import InvalidArgument, ShapeMismatch, show
 from opwire_ops.core.spec import axis_of, require_broadcast
+from opwire_ops.graph.op import Op
 from opwire_ops.importers import arithmetic, indexing, reducing, shapes
-from opwire_ops.importers.arithmetic import direct
 from opwire_ops.importers.shapes import Integers
 from opwire_ops.importers.values import Term, Value, apply, cast, constant
 from opwire_ops.importers.walk import Lowering
@@ -75,13 +75,13 @@ def _slice(
     x: Value, starts: Integers, ends: Integers, axes: Integers | None = None, steps: Integers | None = None
 ) -> Value:
     count = shapes.length(shapes.vector(starts))
-    lists = [range(count) if axes is None else axes, starts, ends, [1] * count if steps is None else steps]
-    columns = list(map(shapes.items, lists))
-    if any(len(column) != count for column in columns):
+    axes, starts = shapes.vector(range(count) if axes is None else axes), shapes.vector(starts)
+    if any(shapes.length(shapes.vector(each)) != count for each in (axes, ends, steps) if each is not None):
         raise ShapeMismatch("starts, ends, axes and steps must have one length")
-    for axis, start, end, step in zip(*columns, strict=True):
-        x = indexing.slice_along(x, axis, start, end, step, start_within=True)
-    return x
+    if steps is not None and min(shapes.vector(steps).literal or [-1]) < 0:
+        # Going backwards from before the first element, ONNX takes that element, and Python takes nothing.
+        starts = arithmetic.maximum(starts, -indexing.gather(shapes.shape_of(x), axes))
+    return indexing.sliced(x, axes, starts, ends, steps)
 
 
 def _split(x: Value, split: Integers | None = None, *, axis: int = 0, outputs: int) -> list[Value]:
@@ -89,7 +89,7 @@ def _split(x: Value, split: Integers | None = None, *, axis: int = 0, outputs: i
     if split is not None:
         return indexing.split(x, axis, shapes.items(split))
     each = apply(ops.Floordiv, indexing.size_along(x, axis) + (outputs - 1), outputs)
-    return [indexing.slice_along(x, axis, each * part, each * (part + 1)) for part in range(outputs)]
+    return [indexing.sliced(x, axis, each * part, each * (part + 1)) for part in range(outputs)]
 
 
 def _element_tuples(data: Value, indices: Value, axis: int) -> Value:
@@ -111,11 +111,11 @@ def _scatter_mean(data: Value, indices: Value, updates: Value) -> Value:
 
 
 _SCATTERS: dict[str, Callable[..., Value]] = {
-    "none": direct(ops.ScatterNdUpdate),
-    "add": direct(ops.ScatterNdAdd),
-    "mul": direct(ops.ScatterNdMul),
-    "max": direct(ops.ScatterNdMax),
-    "min": direct(ops.ScatterNdMin),
+    "none": partial(apply, ops.ScatterNdUpdate),
+    "add": partial(apply, ops.ScatterNdAdd),
+    "mul": partial(apply, ops.ScatterNdMul),
+    "max": partial(apply, ops.ScatterNdMax),
+    "min": partial(apply, ops.ScatterNdMin),
     "mean": _scatter_mean,
 }
 
@@ -155,16 +155,15 @@ def _reduction(reducer: reducing.Reducer) -> Lowering:
     return lowering
 
 
-def _softmax(x: Value, *, opset: int, axis: int | None = None) -> Value:
-    if opset >= 13:
-        return reducing.softmax(x, -1 if axis is None else axis)
-    return reducing.softmax(x, range(axis_of(1 if axis is None else axis, x.rank), x.rank))  # all axes from `axis` on
+def _of_logits(kind: type[Op], x: Value, *, opset: int, axis: int | None = None) -> Value:
+    """Before opset 13, all the axes from `axis` on count as one."""
+    along = axis_of((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
+    if opset >= 13 or along == x.rank - 1:
+        return apply(kind, x, axis=along)
+    return shapes.reshape(apply(kind, _flatten(x, along), axis=1), shapes.shape_of(x))
 
 
 LOWERINGS: dict[str, Lowering] = {
-    "Abs": arithmetic.absolute,
-    "Add": direct(ops.Add),
-    "And": arithmetic.logical_and,
     "Cast": lambda x, to: cast(x, to),
     "CastLike": lambda x, like: cast(x, like.dtype),
     "Clip": _clip,
@@ -172,60 +171,41 @@ LOWERINGS: dict[str, Lowering] = {
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
     "Div": arithmetic.divide,
-    "Equal": arithmetic.equal,
-    "Exp": direct(ops.Exp),
     "Expand": _expand,
     "Flatten": _flatten,
     "Gather": indexing.gather,
     "GatherElements": _gather_elements,
     "GatherND": indexing.gather_nd,
     "Gemm": _gemm,
-    "Greater": arithmetic.greater,
-    "GreaterOrEqual": arithmetic.greater_equal,
     "Identity": arithmetic.identity,
-    "Less": arithmetic.less,
-    "LessOrEqual": arithmetic.less_equal,
-    "Log": direct(ops.Log),
-    "MatMul": direct(ops.Matmul),
     "Max": lambda *inputs: reduce(arithmetic.maximum, inputs),
     "Mean": partial(arithmetic.merge, ops.MergeAvg),
     "Min": lambda *inputs: reduce(arithmetic.minimum, inputs),
-    "Mul": direct(ops.Multiply),
-    "Neg": direct(ops.Neg),
-    "Not": arithmetic.logical_not,
-    "Or": arithmetic.logical_or,
-    "Range": arithmetic.arange,
-    "Reciprocal": arithmetic.reciprocal,
-    "ReduceL1": _reduction(reducing.l1_norm),
-    "ReduceL2": _reduction(reducing.l2_norm),
+    "Range": partial(arithmetic.arange, divided_in="float64"),
+    "ReduceL1": _reduction(reducing.norm(ops.ReduceNorm1, ops.Abs)),
+    "ReduceL2": _reduction(reducing.by(ops.ReduceNorm2)),
     "ReduceMax": _reduction(reducing.greatest),
     "ReduceMean": _reduction(reducing.mean),
     "ReduceMin": _reduction(reducing.least),
     "ReduceProd": _reduction(reducing.product),
     "ReduceSum": _reduction(reducing.total),
-    "ReduceSumSquare": _reduction(reducing.sum_of_squares),
-    "Relu": direct(ops.Relu),
+    "ReduceSumSquare": _reduction(reducing.norm(ops.ReduceSqNorm, ops.Square)),
     "Reshape": _reshape,
     "Scatter": _scatter_elements,
     "ScatterElements": _scatter_elements,
     "ScatterND": _scatter_nd,
     "Shape": _shape,
-    "Sigmoid": direct(ops.Sigmoid),
     "Size": shapes.count_of,
     "Slice": _slice,
-    "Softmax": _softmax,
-    "Softplus": direct(ops.Softplus),
+    "LogSoftmax": partial(_of_logits, ops.LogSoftmax),
+    "Softmax": partial(_of_logits, ops.Softmax),
     "Split": _split,
-    "Sqrt": direct(ops.Sqrt),
     "Squeeze": shapes.squeeze,
-    "Sub": direct(ops.Subtract),
     "Sum": partial(arithmetic.merge, ops.MergeAddOp),
-    "Tile": shapes.tile,
     "TopK": indexing.top_k,
     "Transpose": _transpose,
     "Unsqueeze": shapes.expand_dims,
     "Where": arithmetic.where,
-    "Xor": arithmetic.not_equal,
 }
 
 ADVICE = dict.fromkeys(["If", "Loop", "Scan"], "a graph of ops has no branches or loops")

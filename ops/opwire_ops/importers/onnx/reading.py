@@ -10,7 +10,7 @@ from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoPr
 
 from opwire_ops.core.errors import InvalidArgument, show
 from opwire_ops.graph.op import Op
-from opwire_ops.importers import walk
+from opwire_ops.importers import named, walk
 from opwire_ops.importers.files import not_a, read_message
 from opwire_ops.importers.onnx.nodes import ADVICE, LOWERINGS, NEWEST_OPSET
 from opwire_ops.importers.onnx.tensors import read_dtype, read_tensor, read_type
@@ -18,6 +18,7 @@ from opwire_ops.importers.values import Value, constant, placeholder
 
 _KIND = "an ONNX model"
 _STANDARD = ("", "ai.onnx")  # two spellings of one domain
+_HINTS = {"broadcast", "consumed_inputs"}  # attributes of the first opsets, which change no result
 
 
 def import_model(source: object) -> dict[str, Op]:
@@ -50,6 +51,7 @@ class _Reader:
     def __init__(self, model: ModelProto, folder: Path | None) -> None:
         self._graph = model.graph
         self._folder = folder
+        self._lowerings = named.lowerings("onnx", LOWERINGS)
         self._opset = max((each.version for each in model.opset_import if each.domain in _STANDARD), default=0)
         if not 0 <= self._opset <= (known := defs.onnx_opset_version()):
             raise InvalidArgument(f"the model has opset {self._opset}, but the installed onnx knows 1 to {known}")
@@ -72,13 +74,13 @@ class _Reader:
     def _node(self, node: NodeProto) -> walk.Node:
         kind = self._type(node)
         name, outputs = node.name or next(iter(node.output), ""), dict(enumerate(node.output))
-        return walk.Node(name, kind, node.input, outputs, LOWERINGS.get(kind), partial(self._attributes, node))
+        return walk.Node(name, kind, node.input, outputs, self._lowerings.get(kind), partial(self._attributes, node))
 
     def _type(self, node: NodeProto) -> str:
         """The node's key in the table or, if it is a variant that we do not import, a name for that."""
         if node.domain not in _STANDARD:
             return f"{node.domain}.{node.op_type}"
-        if (kind := str(node.op_type)) not in LOWERINGS:
+        if (kind := str(node.op_type)) not in self._lowerings:
             return kind
         if not defs.has(kind, self._opset) or defs.get_schema(kind, self._opset).since_version > NEWEST_OPSET:
             return f"{kind} of opset {self._opset}"
@@ -92,10 +94,13 @@ class _Reader:
         if not schema.min_input <= len(node.input) <= schema.max_input:
             raise InvalidArgument(f"opset {self._opset} does not let it have {len(node.input)} input(s)")
         attributes: dict[str, Any] = {"opset": self._opset, "outputs": len(node.output)}
+        lowering = self._lowerings[node.op_type]
         for attribute in node.attribute:
             expected = schema.attributes.get(attribute.name)
             if expected is None or int(expected.type) != attribute.type:  # type: ignore[call-overload]
                 raise InvalidArgument(f"opset {self._opset} gives it no attribute {show(attribute.name)} of that type")
+            if isinstance(lowering, named.OneToOne) and attribute.name not in lowering.arguments | _HINTS:
+                raise InvalidArgument(f"{lowering.kind.op_name} has no argument for attribute {show(attribute.name)}")
             attributes[attribute.name] = self._attribute(attribute)
         return attributes
 

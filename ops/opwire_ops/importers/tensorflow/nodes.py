@@ -5,14 +5,15 @@ An attribute's parameter has TensorFlow's name and default, since a GraphDef may
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from opwire_ops import catalog as ops
 from opwire_ops.core import dtypes
-from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, ShapeMismatch
+from opwire_ops.core.errors import DtypeMismatch, InvalidArgument
 from opwire_ops.core.limits import MAX_INPUTS
 from opwire_ops.core.spec import agree, axis_of
 from opwire_ops.importers import arithmetic, indexing, reducing, shapes
-from opwire_ops.importers.arithmetic import direct, equal, where
+from opwire_ops.importers.arithmetic import where
 from opwire_ops.importers.tensorflow import segments
 from opwire_ops.importers.values import Value, apply, apply_all, cast, placeholder
 from opwire_ops.importers.walk import Lowering
@@ -28,10 +29,6 @@ def _floor_divide(x: Value, y: Value) -> Value:
     if x.dtype in dtypes.FLOATS:  # TensorFlow rounds their quotient before it takes the floor, and NumPy does not
         raise DtypeMismatch(f"it is only imported for integers, but x is {x.dtype}")
     return apply(ops.Floordiv, x, y)
-
-
-def _square(x: Value) -> Value:
-    return x * x
 
 
 def _bias_add(x: Value, bias: Value, data_format: str = "NHWC") -> Value:
@@ -82,44 +79,6 @@ def _gather(params: Value, indices: Value, axis: Value, batch_dims: int = 0) -> 
     return shapes.move_axes(picked, range(batches, indices.rank), along)
 
 
-def _slice(x: Value, begin: Value, size: Value) -> Value:
-    for axis, (start, count) in enumerate(zip(shapes.items(begin), shapes.items(size), strict=True)):
-        if (start.literal, count.literal) != (0, -1):
-            stop = where(equal(count, -1), indexing.size_along(x, axis), start + count)
-            x = indexing.gather(x, apply(ops.Range, start, stop), axis)
-    return x
-
-
-def _strided_slice(
-    x: Value,
-    begin: Value,
-    end: Value,
-    strides: Value,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
-) -> Value:
-    """Python's indexing. Bit i of each mask says which form the ith entry between the brackets has."""
-    entries = list(zip(*map(shapes.items, (begin, end, strides)), strict=True))
-    unnamed = x.rank - sum(not (ellipsis_mask | new_axis_mask) >> i & 1 for i in range(len(entries)))
-    if unnamed < 0:
-        raise ShapeMismatch(f"it indexes {x.rank - unnamed} axes of a tensor of rank {x.rank}")
-    axis = 0
-    for i, (start, stop, step) in enumerate(entries):
-        if ellipsis_mask >> i & 1:
-            axis += unnamed
-        elif new_axis_mask >> i & 1:
-            x, axis = shapes.expand_dims(x, axis), axis + 1
-        elif shrink_axis_mask >> i & 1:
-            x = indexing.gather(x, start, axis)
-        else:
-            bounds = None if begin_mask >> i & 1 else start, None if end_mask >> i & 1 else stop
-            x, axis = indexing.slice_along(x, axis, *bounds, step), axis + 1
-    return x
-
-
 def _parts(count: int) -> range:
     if not 0 < count <= MAX_INPUTS:
         raise InvalidArgument(f"it has {count} outputs, expected 1 to {MAX_INPUTS}")
@@ -147,27 +106,17 @@ def _with_indices(outputs: list[Value], dtype: str) -> list[Value]:
 
 LOWERINGS: dict[str, Lowering] = {
     **segments.LOWERINGS,
-    "Abs": arithmetic.absolute,
-    "AccumulateNV2": direct(ops.MergeAddOp),
-    "Add": direct(ops.Add),
-    "AddN": direct(ops.MergeAddOp),
-    "AddV2": direct(ops.Add),
     "All": _reduction(reducing.least),
     "Any": _reduction(reducing.greatest),
     "BatchMatMul": _batch_matmul,
     "BatchMatMulV2": _batch_matmul,
     "BatchMatMulV3": _batch_matmul,
-    "Betainc": direct(ops.BetaInc),
     "BiasAdd": _bias_add,
     "BroadcastTo": shapes.broadcast_to,
     "Cast": _cast,
     "ConcatV2": lambda *inputs: _concat(inputs[:-1], inputs[-1]),
     "Const": lambda value: value,
-    "Digamma": direct(ops.Digamma),
     "Div": arithmetic.divide,
-    "DivNoNan": lambda x, y: where(equal(y, 0), 0, arithmetic.divide(x, y)),
-    "Equal": equal,
-    "Exp": direct(ops.Exp),
     "ExpandDims": shapes.expand_dims,
     "Fill": lambda dims, value: shapes.broadcast_to(shapes.scalar(value), dims),
     "FloorDiv": _floor_divide,
@@ -175,73 +124,40 @@ LOWERINGS: dict[str, Lowering] = {
     "Gather": indexing.gather,
     "GatherNd": _indexed(indexing.gather_nd),
     "GatherV2": _gather,
-    "Greater": arithmetic.greater,
-    "GreaterEqual": arithmetic.greater_equal,
     "Identity": arithmetic.identity,
     "IdentityN": lambda *inputs: list(inputs),
-    "Igamma": direct(ops.Igamma),
-    "Igammac": direct(ops.Igammac),
-    "Less": arithmetic.less,
-    "LessEqual": arithmetic.less_equal,
-    "Lgamma": direct(ops.Lgamma),
-    "Log": direct(ops.Log),
-    "LogicalAnd": arithmetic.logical_and,
-    "LogicalNot": arithmetic.logical_not,
-    "LogicalOr": arithmetic.logical_or,
     "MatMul": _matmul,
     "Max": _reduction(reducing.greatest),
-    "Maximum": arithmetic.maximum,
     "Mean": _reduction(reducing.mean),
     "Min": _reduction(reducing.least),
-    "Minimum": arithmetic.minimum,
-    "Mul": direct(ops.Multiply),
-    "Neg": direct(ops.Neg),
     "NoOp": lambda *_: [],
-    "NotEqual": arithmetic.not_equal,
-    "OnesLike": lambda x: shapes.ones_like(x, x.dtype),
     "Pack": lambda *inputs, axis=0: shapes.stack(inputs, axis),
     "Placeholder": lambda name, dtype, shape=None: placeholder(name, dtype, shape),
     "PlaceholderWithDefault": arithmetic.identity,
-    "Polygamma": direct(ops.Polygamma),
     "Prod": _reduction(reducing.product),
     "Range": arithmetic.arange,
     "Rank": lambda x: cast(shapes.integers(x.rank), "int32"),
     "RealDiv": arithmetic.divide,
-    "Reciprocal": arithmetic.reciprocal,
-    "Relu": direct(ops.Relu),
     "Reshape": shapes.reshape,
-    "Rsqrt": lambda x: arithmetic.reciprocal(apply(ops.Sqrt, x)),
     "ScatterNd": _indexed(_scatter_nd),
     "Select": _select,
     "SelectV2": where,
     "Shape": lambda x, out_type="int32": cast(shapes.shape_of(x), out_type),
-    "Sigmoid": direct(ops.Sigmoid),
     "Size": lambda x, out_type="int32": cast(shapes.count_of(x), out_type),
-    "Slice": _slice,
-    "Softmax": reducing.softmax,
-    "Softplus": direct(ops.Softplus),
     "Split": _split,
     "SplitV": lambda x, sizes, axis: indexing.split(x, axis, shapes.items(sizes)),
-    "Sqrt": direct(ops.Sqrt),
-    "Square": _square,
-    "SquaredDifference": lambda x, y: _square(x - y),
     "Squeeze": lambda x, squeeze_dims=(): shapes.squeeze(x, squeeze_dims or None),
     "StopGradient": arithmetic.stop_gradient,
-    "StridedSlice": _strided_slice,
-    "Sub": direct(ops.Subtract),
     "Sum": _reduction(reducing.total),
-    "TensorScatterAdd": _indexed(direct(ops.ScatterNdAdd)),
-    "TensorScatterMax": _indexed(direct(ops.ScatterNdMax)),
-    "TensorScatterMin": _indexed(direct(ops.ScatterNdMin)),
-    "TensorScatterSub": _indexed(direct(ops.ScatterNdSub)),
-    "TensorScatterUpdate": _indexed(direct(ops.ScatterNdUpdate)),
-    "Tile": shapes.tile,
+    "TensorScatterAdd": _indexed(partial(apply, ops.ScatterNdAdd)),
+    "TensorScatterMax": _indexed(partial(apply, ops.ScatterNdMax)),
+    "TensorScatterMin": _indexed(partial(apply, ops.ScatterNdMin)),
+    "TensorScatterSub": _indexed(partial(apply, ops.ScatterNdSub)),
+    "TensorScatterUpdate": _indexed(partial(apply, ops.ScatterNdUpdate)),
     "TopKV2": lambda x, k, index_type="int32": _with_indices(indexing.top_k(x, k), index_type),
     "Transpose": lambda x, perm: shapes.permute(x, shapes.vector(perm).required("perm")),
     "Unique": lambda x, out_idx="int32": _with_indices(apply_all(ops.Unique, x), out_idx),
     "Unpack": _unpack,
-    "ZerosLike": direct(ops.ZerosLike),
-    "Zeta": direct(ops.Zeta),
 }
 
 FREEZE = (

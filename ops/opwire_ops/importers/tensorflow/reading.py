@@ -16,7 +16,7 @@ from opwire_ops.core import dtypes
 from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, show, suggest
 from opwire_ops.core.spec import Shape, concrete, parse_shape, text
 from opwire_ops.graph.op import Op
-from opwire_ops.importers import indexing, shapes, walk
+from opwire_ops.importers import indexing, named, shapes, walk
 from opwire_ops.importers.files import not_a, read_message
 from opwire_ops.importers.tensorflow.nodes import ADVICE, FREEZE, LOWERINGS
 from opwire_ops.importers.values import Value, constant
@@ -82,8 +82,9 @@ def _nodes(graph: Any, wanted: Sequence[str]) -> Iterator[walk.Node]:
     for reference in [*wanted, *(each for node in graph.node for each in _data_inputs(node))]:
         name, position = _split(reference)
         outputs[name][position] = _tensor(reference)
+    lowerings = named.lowerings("tensorflow", LOWERINGS)
     for node in graph.node:
-        inputs, lowering = list(map(_tensor, _data_inputs(node))), LOWERINGS.get(node.op)
+        inputs, lowering = list(map(_tensor, _data_inputs(node))), lowerings.get(node.op)
         yield walk.Node(node.name, node.op, inputs, outputs[node.name], lowering, partial(_attributes, node))
 
 

@@ -4,7 +4,8 @@ from opwire_ops import catalog as ops
 from opwire_ops.core import dtypes
 from opwire_ops.graph.op import Op
 from opwire_ops.importers import indexing, reducing, shapes
-from opwire_ops.importers.arithmetic import direct, maximum
+from opwire_ops.importers.arithmetic import maximum
+from opwire_ops.importers.named import OneToOne
 from opwire_ops.importers.values import Value, apply
 from opwire_ops.importers.walk import Lowering
 
@@ -40,13 +41,13 @@ _SPARSE: dict[str, type[Op]] = {
 }
 
 LOWERINGS: dict[str, Lowering] = {
-    "SegmentMax": direct(ops.SegmentMax),
+    "SegmentMax": OneToOne(ops.SegmentMax),
     "SegmentMean": _mean,
-    "SegmentMin": direct(ops.SegmentMin),
-    "SegmentProd": direct(ops.SegmentProd),
-    "SegmentSum": direct(ops.SegmentSum),
+    "SegmentMin": OneToOne(ops.SegmentMin),
+    "SegmentProd": OneToOne(ops.SegmentProd),
+    "SegmentSum": OneToOne(ops.SegmentSum),
     # The sorted reductions that take a count fill an empty segment as the unsorted ones do.
-    **{f"Segment{name}V2": direct(kind) for name, kind in _UNSORTED.items()},
-    **{f"UnsortedSegment{name}": direct(kind) for name, kind in _UNSORTED.items()},
+    **{f"Segment{name}V2": OneToOne(kind) for name, kind in _UNSORTED.items()},
+    **{f"UnsortedSegment{name}": OneToOne(kind) for name, kind in _UNSORTED.items()},
     **{f"SparseSegment{name}{form}": _sparse(op) for name, op in _SPARSE.items() for form in ("", "WithNumSegments")},
 }
