@@ -55,6 +55,12 @@ class MethodNotAllowed(OpwireError):
     code, status = "method_not_allowed", 405
 
 
+class AlreadyExists(OpwireError):
+    """A table of this name exists, and so cannot be created."""
+
+    code, status = "already_exists", 409
+
+
 class TooLarge(OpwireError):
     """The request could never fit within a size limit."""
 
