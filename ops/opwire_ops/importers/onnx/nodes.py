@@ -142,6 +142,15 @@ def _gemm(
     return product + (c if beta == 1 else c * beta)
 
 
+def _pow(x: Value, y: Value) -> Value:
+    """The exponent may have another dtype. A square, which every exported norm has, is far cheaper than a power."""
+    if not y.rank and y.literal == 2:
+        return apply(ops.Square, x)
+    if x.dtype == y.dtype or not {x.dtype, y.dtype} & set(dtypes.FLOATS):
+        return apply(ops.Pow, x, cast(y, x.dtype))
+    return cast(apply(ops.Pow, cast(x, "float64"), cast(y, "float64")), x.dtype)
+
+
 def _clip(x: Value, min: Term | None = None, max: Term | None = None) -> Value:
     return arithmetic.clip(x, min, max)
 
@@ -181,6 +190,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Max": lambda *inputs: reduce(arithmetic.maximum, inputs),
     "Mean": partial(arithmetic.merge, ops.MergeAvg),
     "Min": lambda *inputs: reduce(arithmetic.minimum, inputs),
+    "Pow": _pow,
     "Range": partial(arithmetic.arange, divided_in="float64"),
     "ReduceL1": _reduction(reducing.norm(ops.ReduceNorm1, ops.Abs)),
     "ReduceL2": _reduction(reducing.by(ops.ReduceNorm2)),
