@@ -54,7 +54,20 @@ def to_msgpack(key: str, tensors: Sequence[Payload] | dict[str, Payload], rest: 
             body.add_tensor(tensor)
     for name, value in rest.items():
         body.add(_pack(name) + _pack(value))
-    return [bytes(piece) if isinstance(piece, bytearray) else piece for piece in body.pieces if piece]
+    return body.finish()
+
+
+def fields_to_msgpack(fields: Mapping[str, Any]) -> list[Piece]:
+    """An object each of whose fields is an array or a plain value."""
+    body = _MsgpackBody()
+    body.add(msgpack.Packer(buf_size=8).pack_map_header(len(fields)))
+    for name, value in fields.items():
+        body.add(_pack(name))
+        if isinstance(value, np.ndarray):
+            body.add_tensor(value)
+        else:
+            body.add(_pack(value))
+    return body.finish()
 
 
 class _MsgpackBody:
@@ -62,7 +75,7 @@ class _MsgpackBody:
 
     def __init__(self) -> None:
         self._joined, self._size = bytearray(), 0
-        self.pieces: list[bytearray | Piece] = [self._joined]
+        self._pieces: list[bytearray | Piece] = [self._joined]
 
     def add(self, data: Piece) -> None:
         self._size += len(data)
@@ -70,7 +83,7 @@ class _MsgpackBody:
             self._joined += data
         else:
             self._joined = bytearray()
-            self.pieces += [data, self._joined]
+            self._pieces += [data, self._joined]
 
     def add_tensor(self, tensor: Payload) -> None:
         if isinstance(tensor, np.ndarray):
@@ -78,6 +91,9 @@ class _MsgpackBody:
             self.add(dtypes.bytes_in(tensor))
         else:
             self.add(_pack(_plain(tensor)))
+
+    def finish(self) -> list[Piece]:
+        return [bytes(piece) if isinstance(piece, bytearray) else piece for piece in self._pieces if piece]
 
 
 @lru_cache(maxsize=1024)
