@@ -42,13 +42,24 @@ class Release:
         assert float(self._caller.stdout.readline()) == 2
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("commit")
-    commit = parser.parse_args().commit
-    with tempfile.TemporaryDirectory() as tree, ExitStack() as releases:
-        subprocess.run(["tar", "-x", "-C", tree], input=subprocess.check_output(["git", "archive", commit]), check=True)
-        roots = os.pathsep.join(f"{tree}/{root}" for root in ("app", "client", "ops"))
+def _start_a_server(**variables: str) -> None:
+    with Server(**variables):
+        pass
+
+
+def _run_python(source: str, **variables: str) -> None:
+    subprocess.run([sys.executable, "-c", source], env=environment(**variables), check=True)
+
+
+STARTS = {
+    "`import opwire`": partial(_run_python, "import opwire"),
+    "`from opwire import Client`": partial(_run_python, "from opwire import Client"),
+    "a server, to ready, with a full kernel cache": _start_a_server,
+}
+
+
+def round_trips(commit: str, roots: str) -> None:
+    with ExitStack() as releases:
         both = {"now": Release(releases), "then": Release(releases, PYTHONPATH=roots)}
         print_heading("mergeadd of two float32 tensors", "now", commit, "ratio", "rise in server memory: now", commit)
         for label, (size, rounds, calls) in SIZES.items():
@@ -56,3 +67,23 @@ if __name__ == "__main__":
             rises = [f"{x.server.peak_growth(partial(x.call, size, 1))[1] / 2**20:.0f} MiB" for x in both.values()]
             now, then = times["now"] / calls, times["then"] / calls
             print_row(f"{label} each", f"{now:.3g} ms", f"{then:.3g} ms", f"{now / then:.2f}x", *rises)
+
+
+def starts(commit: str, roots: str) -> None:
+    print_heading("a new process", "now", commit, "ratio")
+    for label, start in STARTS.items():
+        times = median_milliseconds({"now": start, "then": partial(start, PYTHONPATH=roots)}, rounds=5)
+        now, then = times["now"] / 1000, times["then"] / 1000
+        print_row(label, f"{now:.2f} s", f"{then:.2f} s", f"{now / then:.2f}x")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("commit")
+    commit = parser.parse_args().commit
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or the earlier tree would be compiled at every start
+    with tempfile.TemporaryDirectory() as tree:
+        subprocess.run(["tar", "-x", "-C", tree], input=subprocess.check_output(["git", "archive", commit]), check=True)
+        roots = os.pathsep.join(f"{tree}/{root}" for root in ("app", "client", "ops"))
+        round_trips(commit, roots)
+        starts(commit, roots)
