@@ -16,18 +16,10 @@ import numpy as np
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
+from opwire_ops.kernels.elementary import LOG_SERIES, Series, log_of_sum, polynomial
 from opwire_ops.kernels.elements import load_padded, store_cropped
 from opwire_ops.kernels.jit import Out, inline, kernel, loop
-from opwire_ops.kernels.lanes import (
-    as_float64,
-    bits_of_float64,
-    float64_of_bits,
-    leading,
-    magnitude,
-    multiply_add,
-    nearest_whole,
-    where,
-)
+from opwire_ops.kernels.lanes import as_float64, leading, magnitude, multiply_add, nearest_whole, where
 from opwire_ops.reference.numerics.digamma_roots import NEAR_ROOT, mend_near_roots
 
 _ROOT, _ROOT_TAIL = 1.4616321449683622, 9.549995429965697e-17
@@ -43,16 +35,12 @@ _FULL_Q = (0.0013425076399408919, 0.02602721542245213, 0.2114194657395285, 0.936
            2.435564851629446, 3.7031073791202784, 3.016895629104687, 1.0)
 # fmt: on
 
-# Taylor series in the square of the argument, highest power first: of 2 atanh(t) / t and of sin(pi r) / r.
-_FULL_LOG = tuple(2 / (2 * k + 1) for k in reversed(range(11)))
-_SHORT_LOG = _FULL_LOG[-6:]
+_SHORT_LOG = LOG_SERIES[-6:]
+# The Taylor series of sin(pi r) / r in the square of r, highest power first.
 _SINE = tuple((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in reversed(range(12)))
 
-_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-_LN2 = math.log(2)
 _FLAT = 1e20  # from here on, the rational term is constant to float64
 _LANES = 16  # set by the digamma workloads of benchmarks/kernels.py
-_Series = tuple[float, ...]
 
 
 def digamma(x: Array) -> Array:
@@ -75,11 +63,11 @@ def _digamma_short(x: Array, small: float, out: Out) -> bool:
 
 @kernel
 def _digamma_full(x: Array, small: float, out: Out) -> bool:
-    return _fill(x, small, out, _FULL_P, _FULL_Q, _FULL_LOG)
+    return _fill(x, small, out, _FULL_P, _FULL_Q, LOG_SERIES)
 
 
 @loop
-def _fill(values: Array, small: float, out: Array, p: _Series, q: _Series, log: _Series) -> bool:
+def _fill(values: Array, small: float, out: Array, p: Series, q: Series, log: Series) -> bool:
     """Write the digamma of `values` to `out`. Returns whether any negative value has a `small` result."""
     near_a_root = False
     for i in range(0, values.size, _LANES):
@@ -94,10 +82,10 @@ def _fill(values: Array, small: float, out: Array, p: _Series, q: _Series, log: 
 
 
 @inline
-def _positive(x: Any, p: _Series, q: _Series, log: _Series) -> Any:
+def _positive(x: Any, p: Series, q: Series, log: Series) -> Any:
     near = min(x, _FLAT)
-    rational = ((near - _ROOT) - _ROOT_TAIL) * _polynomial(p, near) / (near * _polynomial(q, near))
-    return _log1p(((x - _ROOT) - _ROOT_TAIL) / 4, log) + rational
+    rational = ((near - _ROOT) - _ROOT_TAIL) * polynomial(p, near) / (near * polynomial(q, near))
+    return log_of_sum(1.0, ((x - _ROOT) - _ROOT_TAIL) / 4, log) + rational
 
 
 @inline
@@ -106,31 +94,11 @@ def _not_positive(x: Any) -> Any:
     r = x - nearest_whole(x)  # exact, unlike pi * x
     apart = magnitude(r) > 1e-30  # nearer to the pole than this, pi cot(pi r) is 1 / r
     cotangent = where(apart, _sine(0.5 - magnitude(r)), 1.0) / where(apart, _sine(r), where(x == 0, x, r))
-    reflected = _positive(1 - x, _FULL_P, _FULL_Q, _FULL_LOG) - cotangent * where(apart, np.pi, 1.0)
+    reflected = _positive(1 - x, _FULL_P, _FULL_Q, LOG_SERIES) - cotangent * where(apart, np.pi, 1.0)
     return where(x > 0, x, where((r == 0) & (x != 0), np.nan, reflected))
 
 
 @inline
 def _sine(r: Any) -> Any:
     """sin(pi r), for |r| <= 1/2."""
-    return r * _polynomial(_SINE, r * r)
-
-
-@inline
-def _log1p(u: Any, series: _Series) -> Any:
-    """log(1 + u), from 1 + u = 2^e (1 + f) with 1 + f within a factor of sqrt(2) of 1. Where e is 0, f is u."""
-    exponent = ((bits_of_float64(1 + u) - _ROOT_HALF_BITS + (1023 << 52)) >> 52) & 0x7FF  # e + 1023
-    scale = float64_of_bits((2046 - exponent) << 52)
-    f = multiply_add(u, scale, scale - 1)
-    t = f / (2 + f)
-    # AVX2 cannot convert int64 to float, so the exponent is set into the low bits of 2^52.
-    e = float64_of_bits(exponent | 0x433 << 52) - (2.0**52 + 1023)
-    return multiply_add(e, _LN2, t * _polynomial(series, t * t))
-
-
-@inline
-def _polynomial(coefficients: _Series, x: Any) -> Any:
-    total = multiply_add(coefficients[0], x, coefficients[1])
-    for coefficient in coefficients[2:]:
-        total = multiply_add(total, x, coefficient)
-    return total
+    return r * polynomial(_SINE, r * r)

@@ -8,14 +8,18 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from opwire_ops.kernels.intrinsics import intrinsic
 
+# Four vector registers of float64, or two of float32: enough work at once to hide the latency of a long formula.
+LANES = 32 if binding.get_host_cpu_features().get("avx512f") else 16
+
 _INT32 = ir.IntType(32)
+_FLOATS = (types.float32, types.float64)
 _Emit = Callable[..., Any]  # from a builder, the operands' Numba number type and their LLVM values, to the result
 
 
@@ -64,7 +68,9 @@ def _number(kind: Any) -> Any:
 
 
 def _common(kinds: Sequence[Any]) -> Any:
-    """Float64 if any of `kinds` is a float, and otherwise the number type of the first."""
+    """Float32 if all the lanes among `kinds` are, or else float64 if any is a float, or else the first one's type."""
+    if {kind.dtype for kind in kinds if isinstance(kind, Lanes)} == {types.float32}:
+        return types.float32
     numbers = list(map(_number, kinds))
     return types.float64 if any(isinstance(number, types.Float) for number in numbers) else numbers[0]
 
@@ -92,12 +98,12 @@ def _define(functions: Sequence[Callable[..., Any]], emit: _Emit, result: Any = 
 
 
 def _instruction(on_floats: str, on_integers: str) -> _Emit:
-    return lambda builder, number, a, b: getattr(builder, on_floats if number == types.float64 else on_integers)(a, b)
+    return lambda builder, number, a, b: getattr(builder, on_floats if number in _FLOATS else on_integers)(a, b)
 
 
 def _comparison(symbol: str) -> _Emit:
     def emit(builder: Any, number: Any, a: Any, b: Any) -> Any:
-        if number == types.float64:
+        if number in _FLOATS:
             return (builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered)(symbol, a, b)
         return (builder.icmp_signed if number.signed else builder.icmp_unsigned)(symbol, a, b)
 
@@ -118,26 +124,37 @@ _define([operator.lshift], lambda builder, _, a, b: builder.shl(a, b))
 _define([operator.rshift], lambda builder, number, a, b: (builder.ashr if number.signed else builder.lshr)(a, b))
 _define([operator.lt], _comparison("<"), types.boolean)
 _define([operator.gt], _comparison(">"), types.boolean)
+_define([operator.ge], _comparison(">="), types.boolean)
 _define([operator.eq], _comparison("=="), types.boolean)
 _define([operator.ne], _comparison("!="), types.boolean)
 _define([min], _choice("<"))
 _define([max], _choice(">"))
 
 
+def llvm_name(kind: Any) -> str:
+    """What LLVM calls a float type, or lanes of one, in the names of its functions."""
+    return f"v{kind.count}f{kind.dtype.bitwidth}" if isinstance(kind, Lanes) else f"f{kind.bitwidth}"
+
+
+def call_llvm(builder: Any, name: str, result: Any, args: Sequence[Any], **options: Any) -> Any:
+    """Emit a call of one of LLVM's own functions. `result` is an LLVM type."""
+    function_type = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, f"llvm.{name}"), args, **options)
+
+
 def _float_function(name: str, *kinds: Any) -> Any:
-    """The signature and the code of one of LLVM's functions of float64."""
+    """The signature and the code of one of LLVM's functions of floats."""
+    result = shaped(_common(kinds), *kinds)
 
     def emit(builder: Any, _: Any, *args: Any) -> Any:
-        kind = args[0].type
-        full_name = f"llvm.{name}.v{kind.count}f64" if isinstance(kind, ir.VectorType) else f"llvm.{name}.f64"
-        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * len(args)), full_name)
-        return builder.call(function, args)
+        return call_llvm(builder, f"{name}.{llvm_name(result)}", args[0].type, args)
 
-    return shaped(types.float64, *kinds)(*kinds), _lowered(emit)
+    return result(*kinds), _lowered(emit)
 
 
 magnitude = intrinsic(lambda _, x: _float_function("fabs", x))
 nearest_whole = intrinsic(lambda _, x: _float_function("rint", x))
+square_root = intrinsic(lambda _, x: _float_function("sqrt", x))
 with_sign = intrinsic(lambda _, x, sign: _float_function("copysign", x, sign))
 multiply_add = intrinsic(lambda _, a, b, c: _float_function("fmuladd", a, b, c))  # fused where the processor can
 
@@ -162,6 +179,51 @@ def leading(_: Any, conditions: Any) -> Any:
         return builder.cttz(builder.not_(bits), cgutils.true_bit)
 
     return types.int64(conditions), emit
+
+
+@intrinsic
+def count_true(_: Any, conditions: Any) -> Any:
+    """How many lanes are true."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctpop(builder.zext(builder.bitcast(args[0], ir.IntType(conditions.count)), ir.IntType(64)))
+
+    return types.int64(conditions), emit
+
+
+def _across(name: str, lanes: Any, *start: float) -> Any:
+    """The signature and the code of one of LLVM's folds of lanes. Its order depends on the processor alone."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        number, full_name = args[0].type.element, f"vector.reduce.{name}.{llvm_name(lanes)}"
+        flags = ["reassoc"] if start else ["nnan", "nsz"]
+        return call_llvm(builder, full_name, number, [*map(number, start), *args], fastmath=flags)
+
+    return lanes.dtype(lanes), emit
+
+
+sum_across = intrinsic(lambda _, lanes: _across("fadd", lanes, -0.0))
+max_across = intrinsic(lambda _, lanes: _across("fmax", lanes))  # no lane may be NaN
+
+
+@intrinsic
+def lane_numbers(_: Any, like: Any) -> Any:
+    """0, 1, 2 and so on, as lanes of the type of `like`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return args[0].type(list(range(like.count)))
+
+    return like(like), emit
+
+
+@intrinsic
+def repeated(_: Any, number: Any, like: Any) -> Any:
+    """`number` in every lane, as lanes of the type of `like`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return converted(context, builder, args[0], signature.args[0], like)
+
+    return like(number, like), emit
 
 
 def _conversion(target: Any, bits_of: Any = None) -> Callable[..., Any]:
