@@ -3,9 +3,12 @@
 from importlib.metadata import version as _version
 
 from opwire._client import AsyncClient, Client
+from opwire._hashing import hash_keys
+from opwire._tables import AsyncTable, Table
 from opwire_ops.autodiff.gradients import grad
 from opwire_ops.catalog import *
 from opwire_ops.core.errors import (
+    AlreadyExists,
     ConnectionFailed,
     DeadlineExceeded,
     DtypeMismatch,
@@ -33,11 +36,18 @@ from opwire_ops.graph.tensors import Placeholder, Stored, Tensor
 from opwire_ops.importers.onnx import from_onnx
 from opwire_ops.importers.tensorflow import from_tensorflow
 from opwire_ops.runtime.local import run
+from opwire_ops.tables.initializers import Normal, Uniform, Zeros
+from opwire_ops.tables.optimizers import SGD, Adagrad, Adam, RowWiseAdagrad
 
 __version__ = _version("opwire")
 
 __all__ = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AlreadyExists",
     "AsyncClient",
+    "AsyncTable",
     "Client",
     "ConnectionFailed",
     "DeadlineExceeded",
@@ -47,24 +57,30 @@ __all__ = [
     "InvalidArgument",
     "Malformed",
     "MethodNotAllowed",
+    "Normal",
     "NotFound",
     "Op",
     "OpwireError",
     "Overloaded",
     "Placeholder",
+    "RowWiseAdagrad",
     "ShapeMismatch",
     "Spec",
     "StorageFull",
     "Stored",
+    "Table",
     "Tensor",
     "TooLarge",
     "Unauthorized",
+    "Uniform",
     "UnknownOp",
     "UnsupportedMediaType",
+    "Zeros",
     "build",
     "from_onnx",
     "from_tensorflow",
     "grad",
+    "hash_keys",
     "run",
 ]
 __all__ += sorted({op.__name__ for op in _all_ops()})

@@ -1,10 +1,11 @@
 """Each method of the clients as a `Call`: what to send, and how to decode the response. Nothing here does I/O."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Generic, TypeAlias, TypeVar
 
+import httpx
 import msgspec
 
 from opwire import _decoding, _encoding
@@ -15,13 +16,13 @@ from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument, show, within
 from opwire_ops.core.names import check_name, check_stored_name
 from opwire_ops.core.spec import Spec
-from opwire_ops.core.untyped import Untyped
 from opwire_ops.graph.feeds import Feeds, check_feed, stored_feeds
 from opwire_ops.graph.graph import Graph
 from opwire_ops.graph.op import Op
-from opwire_ops.graph.tensors import Stored, Tensor, read_data
+from opwire_ops.graph.tensors import Stored, Tensor
 from opwire_ops.runtime.planning import check_backend
 from opwire_ops.runtime.results import Wanted, deliver, destinations, graph_of
+from opwire_ops.tables.definition import Definition
 from opwire_ops.wire.writing import MSGPACK, NPY
 
 T = TypeVar("T")
@@ -39,6 +40,7 @@ class Writes(Enum):
     NO = "no"
     MAYBE = "maybe"  # only the server knows what a saved graph does
     YES = "yes"
+    KEYED = "keyed"  # yes, on a route that only servers which honour idempotency keys have
 
 
 @dataclass
@@ -53,6 +55,14 @@ class Call(Generic[T]):
     accept: str = MSGPACK
     success: int = 200
     streamed: bool = False  # it may take any time, as long as bytes keep moving
+    consume: Callable[[Iterator[bytes], httpx.Headers], T] | None = None  # streams a response, in place of `decode`
+
+
+def download(
+    path: str, accept: str, consume: Callable[[Iterator[bytes], httpx.Headers], T], method: str = "GET"
+) -> Call[T]:
+    """A call whose response is never all in memory. Each attempt calls `consume` anew."""
+    return Call(method, path, _decoding.nothing, accept=accept, streamed=True, consume=consume)
 
 
 _NO_OUTPUTS: Call[Any] = Call("GET", "/health/live", lambda _: [])  # a server refuses a graph with no outputs
@@ -116,8 +126,7 @@ def listing(kind: str) -> Call[list[Entry]]:
 def put(name: Name, data: Any) -> Call[Stored]:
     name = _stored_name(name)
     with within("put"):
-        array = read_data(data)
-        body = _encoding.encode_tensor(array.as_written() if isinstance(array, Untyped) else array)
+        body = _encoding.encode_tensor(_encoding.read_array(data))
     return Call("PUT", tensor_path(name), lambda data: _decoding.stored(name, data), body, Writes.YES, streamed=True)
 
 
@@ -126,7 +135,7 @@ def get(name: Name) -> Call[Array]:
 
 
 def delete(name: Name) -> Call[None]:
-    return Call("DELETE", tensor_path(name), lambda _: None, writes=Writes.YES, success=204)
+    return Call("DELETE", tensor_path(name), _decoding.nothing, writes=Writes.YES, success=204)
 
 
 def put_graph(name: str, outputs: Mapping[str, Tensor], into: NamedInto) -> Call[Entry]:
@@ -157,7 +166,20 @@ def run_graph(name: str, feeds: Feeds | None, into: NamedInto, backend: str) -> 
 
 
 def delete_graph(name: str) -> Call[None]:
-    return Call("DELETE", graph_path(name), lambda _: None, writes=Writes.YES, success=204)
+    return Call("DELETE", graph_path(name), _decoding.nothing, writes=Writes.YES, success=204)
+
+
+def create_table(name: str, definition: Definition, exist_ok: bool, make: Callable[[Entry], T]) -> Call[T]:
+    body = _encoding.encode_fields(definition.to_dict() | {"exist_ok": bool(exist_ok)})
+    return Call("PUT", table_path(name), lambda reply: make(_decoding.entry(reply)), body, Writes.KEYED)
+
+
+def table(name: str, make: Callable[[Entry], T]) -> Call[T]:
+    return Call("GET", table_path(name), lambda reply: make(_decoding.entry(reply)))
+
+
+def delete_table(name: str) -> Call[None]:
+    return Call("DELETE", table_path(name), _decoding.nothing, writes=Writes.KEYED, success=204)
 
 
 def _options(into: NamedInto, backend: str) -> Options:
@@ -186,6 +208,10 @@ def _stored_name(name: Name) -> str:
 
 def tensor_path(name: Name) -> str:
     return f"/tensors/{_stored_name(name)}"
+
+
+def table_path(name: str) -> str:
+    return f"/tables/{check_stored_name(name)}"
 
 
 def graph_path(name: str) -> str:

@@ -28,23 +28,24 @@ class CommandClient(Client):
     def download(self, name: str, save: Save) -> None:
         """Passes a stored tensor to `save` as an `.npy` file, which is never all in memory."""
 
-        def consume(response: httpx.Response) -> None:
-            if (media := response.headers.get("content-type")) != NPY:
+        def consume(chunks: Iterator[bytes], headers: httpx.Headers) -> None:
+            if (media := headers.get("content-type")) != NPY:
                 raise ConnectionFailed(f"the server sent {show(media)}, not an .npy file as an opwire server does")
-            save(response.iter_bytes(), _size(response))
+            save(chunks, _size(headers))
 
-        self._session.send(Call("GET", _calls.tensor_path(name), lambda _: None, accept=NPY, streamed=True), consume)
+        self._session.send(_calls.download(_calls.tensor_path(name), NPY, consume))
 
     def download_store(self, save: Save) -> None:
         """Passes the whole store to `save` as a tar archive."""
-        call: Call[None] = Call("GET", "/backup", lambda _: None, accept="application/x-tar", streamed=True)
-        self._session.send(call, lambda response: save(response.iter_bytes(), _size(response)))
+        self._session.send(
+            _calls.download("/backup", "application/x-tar", lambda chunks, headers: save(chunks, _size(headers)))
+        )
 
     def get_graph(self, name: str) -> _decoding.Entry:
         """Returns a saved graph as it is on the wire."""
         return self._session.send(Call("GET", _calls.graph_path(name), _decoding.entry))
 
 
-def _size(response: httpx.Response) -> int | None:
-    length = response.headers.get("content-length", "")
-    return int(length) if length.isdecimal() and "content-encoding" not in response.headers else None
+def _size(headers: httpx.Headers) -> int | None:
+    length = headers.get("content-length", "")
+    return int(length) if length.isdecimal() and "content-encoding" not in headers else None

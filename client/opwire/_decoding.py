@@ -1,13 +1,16 @@
 """Decoding the bodies of responses. An array is a view of the body, which is the caller's to keep."""
 
+from collections.abc import Iterator
 from typing import Any
 
+import msgpack
 import msgspec
 import numpy as np
 
 from opwire_ops.core import dtypes
+from opwire_ops.core.chunks import ChunkReader
 from opwire_ops.core.dtypes import Array
-from opwire_ops.core.errors import OpwireError, from_code
+from opwire_ops.core.errors import ConnectionFailed, OpwireError, from_code
 from opwire_ops.core.spec import Spec, concrete
 from opwire_ops.graph.tensors import Stored
 from opwire_ops.wire import npy
@@ -15,9 +18,11 @@ from opwire_ops.wire.tensors import from_bytes
 
 Entry = dict[str, Any]
 
+_READ_BYTES = 1 << 20
+
 
 class _Tensor(msgspec.Struct):
-    """A stored tensor. The response to `put` has no data."""
+    """A tensor. The response to `put` has no data."""
 
     dtype: str
     shape: tuple[int, ...]
@@ -73,6 +78,37 @@ def tensor(body: memoryview) -> Array:
         return _array(packed.data, packed.dtype, packed.shape)
     layout = npy.read_layout(body)
     return _array(body[layout.offset :], layout.spec.dtype, concrete(layout.spec.shape))
+
+
+def arrays(body: memoryview) -> dict[str, Array]:
+    packed = msgspec.msgpack.decode(body, type=dict[str, _Tensor])
+    return {name: _array(tensor.data, tensor.dtype, tensor.shape) for name, tensor in packed.items()}
+
+
+def export(chunks: Iterator[bytes]) -> tuple[Array, Array]:
+    """Reads a table's keys and rows a block at a time, into arrays that are made once."""
+    reader, head, end = msgpack.Unpacker(ChunkReader(chunks), read_size=_READ_BYTES), {}, 0
+    try:
+        reader.read_map_header()
+        while (field := reader.unpack()) != "blocks":
+            head[field] = reader.unpack()
+        keys, rows = (
+            np.empty(head["size"], np.int64),
+            np.empty((head["size"], head["dim"]), dtypes.NUMPY[head["dtype"]]),
+        )
+        for _ in range(reader.read_array_header()):
+            block = {name: _array(**tensor) for name, tensor in reader.unpack().items()}
+            start, end = end, end + len(block["keys"])
+            keys[start:end], rows[start:end] = block["keys"], block["rows"]
+    except (ValueError, msgpack.OutOfData):
+        raise ConnectionFailed("the server sent something other than a whole table") from None
+    for _ in chunks:  # a connection serves again only once its response is read to the end
+        pass
+    return keys, rows
+
+
+def nothing(_: memoryview) -> Any:
+    return None
 
 
 def entry(body: memoryview) -> Entry:

@@ -1,4 +1,4 @@
-"""Encoding the bodies of requests: a tensor, one op, a graph to run, infer or save, or a saved graph's feeds."""
+"""Encoding the bodies of requests: a tensor, one op, a graph, a saved graph's feeds, or a table's arguments."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from opwire_ops.graph.op import Op
 from opwire_ops.graph.pending import Pending
 from opwire_ops.graph.tensors import Key, Output, Placeholder, Stored, TensorLike, key_of, read_data
 from opwire_ops.wire import npy
-from opwire_ops.wire.writing import MSGPACK, NPY, Payload, Piece, msgpack_head, to_msgpack
+from opwire_ops.wire.writing import MSGPACK, NPY, Payload, Piece, fields_to_msgpack, msgpack_head, to_msgpack
 
 Options = Mapping[str, Any]
 
@@ -115,8 +115,21 @@ def encode_feeds(feeds: Feeds | None, options: Options) -> Body:
 
 
 def _msgpack_body(inputs: list[Any] | dict[str, Payload], fields: Options) -> Body:
-    pieces = to_msgpack("inputs", inputs, fields)
+    return _body_of(to_msgpack("inputs", inputs, fields))
+
+
+def encode_fields(fields: Options) -> Body:
+    return _body_of(fields_to_msgpack(fields))
+
+
+def _body_of(pieces: list[Piece]) -> Body:
     return Body(MSGPACK, sum(map(len, pieces)), lambda: pieces)
+
+
+def read_array(data: Any) -> Array:
+    """Data as an array, with lists in the dtype that they are written in."""
+    array = read_data(data)
+    return array.as_written() if isinstance(array, Untyped) else array
 
 
 def _read_leaf(leaf: Any) -> Array | Untyped | Stored:

@@ -19,7 +19,9 @@ _DEFAULT_URL = "http://127.0.0.1:8000"
 
 
 class Endpoint:
-    """A client's checked arguments, with defaults from the environment. It does not change once it is made."""
+    """A client's checked arguments, with defaults from the environment, and what its server has shown of itself."""
+
+    honours_keys = False  # whether the server applies a write once, however often it comes under one key
 
     def __init__(
         self, url: str | None, token: str | None, timeout: float | None, verify: Verify, transport: Any
@@ -39,7 +41,8 @@ class Endpoint:
         self.url_of = lru_cache(lambda path: httpx.URL(str(self.url).rstrip("/") + path))  # httpx parses URLs slowly
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Endpoint, self._arguments  # a TLS context cannot be pickled, so it is made anew
+        # A TLS context cannot be pickled, so it is made anew.
+        return Endpoint, self._arguments, {"honours_keys": self.honours_keys}
 
     def __deepcopy__(self, _: object) -> "Endpoint":
         return self

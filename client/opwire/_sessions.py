@@ -3,8 +3,8 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, closing
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, closing
 from typing import Any, TypeVar, cast
 
 import httpx
@@ -33,15 +33,14 @@ class Session:
     def __reduce__(self) -> tuple[Any, ...]:
         return Session, (self._endpoint,)
 
-    def send(self, call: Call[T], consume: Callable[[httpx.Response], T] | None = None) -> T:
-        """Returns a call's result. `consume` streams a successful response in place of `call.decode`."""
+    def send(self, call: Call[T]) -> T:
         self._reopen_after_fork()
         attempts = Attempts(self._endpoint, call)
         while True:
             try:
                 with closing(self._http.send(attempts.request(), stream=True)) as response:
-                    if consume and response.status_code == call.success:
-                        return consume(response)
+                    if call.consume and response.status_code == call.success:
+                        return call.consume(response.iter_bytes(), response.headers)
                     body = _read(response, attempts.deadline)
                 if not isinstance(result := attempts.result(response, body), Call):
                     return result
@@ -96,7 +95,13 @@ class AsyncSession:
             await anext(pool.lifetime)
         while True:
             try:
-                if not isinstance(result := attempts.result(*await pool.send(attempts)), Call):
+                async with pool.exchange(attempts) as response:
+                    if call.consume and response.status_code == call.success:
+                        return await asyncio.to_thread(call.consume, _chunks_for_a_thread(response), response.headers)
+                    body = bytearray()
+                    async for chunk in response.aiter_bytes():
+                        body += chunk
+                if not isinstance(result := attempts.result(response, memoryview(body)), Call):
                     return result
             except (OpwireError, httpx.RequestError) as error:
                 await asyncio.sleep(attempts.pause_after(error))
@@ -106,6 +111,16 @@ class AsyncSession:
             await pool.lifetime.aclose()
         elif self._endpoint.transport:
             await self._endpoint.transport.aclose()
+
+
+def _chunks_for_a_thread(response: httpx.Response) -> Iterator[bytes]:
+    """A response's body, each chunk of which the running loop reads when another thread asks for it."""
+    loop, chunks = asyncio.get_running_loop(), response.aiter_bytes()
+
+    async def read() -> bytes:
+        return await anext(chunks, b"")
+
+    return iter(lambda: asyncio.run_coroutine_threadsafe(read(), loop).result(), b"")
 
 
 class _AsyncPool:
@@ -119,17 +134,17 @@ class _AsyncPool:
         self._idle: list[httpx.AsyncClient] = []
         self.lifetime = self._close_as_the_loop_ends()
 
-    async def send(self, attempts: Attempts[T]) -> tuple[httpx.Response, memoryview]:
-        given, deadline, body = self._endpoint.transport, attempts.deadline, bytearray()
+    @asynccontextmanager
+    async def exchange(self, attempts: Attempts[T]) -> AsyncIterator[httpx.Response]:
+        """Sends a request, and yields its response for the block to read."""
+        given, deadline = self._endpoint.transport, attempts.deadline
         http, complete = None, False
         try:
             async with asyncio.timeout(None if deadline.streamed else deadline.left() + _GRACE_SECONDS), self._slots:
                 http = self._idle.pop() if self._idle else httpx.AsyncClient(transport=given or self._new_transport())
                 async with aclosing(await http.send(attempts.request(), stream=True)) as response:
-                    async for chunk in response.aiter_bytes():
-                        body += chunk
+                    yield response
             complete = True
-            return response, memoryview(body)
         except TimeoutError:
             raise (httpx.ReadTimeout if http else httpx.PoolTimeout)("timed out") from None
         finally:

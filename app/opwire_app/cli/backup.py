@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from opwire_app.cli.archives import check_destination, unpack
 from opwire_app.cli.connection import Url, connect
 from opwire_app.cli.files.arrays import map_file
 from opwire_app.cli.progress import progress_bar
 from opwire_ops.core.errors import InvalidArgument, OpwireError, show
 from opwire_ops.core.machine import require_file_locks
+from opwire_ops.store.unpacking import check_destination, unpack
 
 
 def backup(

@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from opwire_app.cli.atomic_write import cannot_write, open_output
 from opwire_app.cli.connection import Url, connect
 from opwire_app.cli.files import FORMATS, output_format, write_files
 from opwire_app.cli.files.arrays import read_npy
 from opwire_app.cli.files.options import ReadOptions
 from opwire_app.cli.progress import progress_bar
+from opwire_ops.core.atomic_write import cannot_write, open_output
 from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, show
 
 

@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple, TypeAlias
 
-from opwire_app.cli.atomic_write import open_output
 from opwire_app.cli.files import arrays, parquet, text_tables
 from opwire_app.cli.files.options import ReadOptions
+from opwire_ops.core.atomic_write import open_output
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument, ShapeMismatch, show, within
 from opwire_ops.core.untyped import Untyped

@@ -1,15 +1,14 @@
 """Unpacking a store's archive, an uncompressed tar, into a directory that a server can open."""
 
-import io
 import os
 import re
 import shutil
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from opwire_app.cli.atomic_write import cannot_write, written_atomically
+from opwire_ops.core.atomic_write import cannot_write, written_atomically
+from opwire_ops.core.chunks import ChunkReader
 from opwire_ops.core.errors import InvalidArgument, Malformed, show
 from opwire_ops.core.names import STORED_NAME
 
@@ -33,7 +32,7 @@ def unpack(chunks: Iterator[bytes], folder: Path) -> None:
     with written_atomically(folder) as partial:
         partial.mkdir()
         try:
-            with tarfile.open(fileobj=_ChunkReader(chunks), mode="r|", bufsize=_BLOCK_BYTES) as archive:
+            with tarfile.open(fileobj=ChunkReader(chunks), mode="r|", bufsize=_BLOCK_BYTES) as archive:
                 for member in archive:
                     _extract(archive, member, partial)
         except tarfile.TarError as error:
@@ -49,17 +48,3 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) ->
     path.parent.mkdir(exist_ok=True)
     with path.open("xb") as file:
         shutil.copyfileobj(source, file, _BLOCK_BYTES)
-
-
-class _ChunkReader(io.RawIOBase):
-    """An iterator of chunks as the file that tarfile reads."""
-
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = filter(None, chunks)
-        self._rest = memoryview(b"")
-
-    def readinto(self, target: Any) -> int:
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
-        count = min(len(target), len(self._rest))
-        target[:count], self._rest = self._rest[:count], self._rest[count:]
-        return count
