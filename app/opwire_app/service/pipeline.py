@@ -6,6 +6,7 @@ The reply is encoded before the commit, so that nothing can fail once a write is
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -25,8 +26,9 @@ from opwire_ops.reference.patches import Patched
 from opwire_ops.runtime.computation import Computation
 from opwire_ops.runtime.costs import NODE_COST, cost_of, scanned_by
 from opwire_ops.runtime.execution import execute
+from opwire_ops.runtime.kept import prepare
 from opwire_ops.runtime.planning import Plan
-from opwire_ops.runtime.warm_up import KernelSet, compile_kernels, uncompiled
+from opwire_ops.runtime.warm_up import KernelSet, compile_kernels, kernels_for, uncompiled
 from opwire_ops.store.store import Store
 from opwire_ops.store.transaction import Transaction
 
@@ -43,13 +45,24 @@ class Outcome(NamedTuple):
     names: list[str] | None
 
 
+class _Needs(NamedTuple):
+    """What running a plan takes."""
+
+    cost: int
+    kernels: set[KernelSet]
+    scanned: set[Key]
+
+
 class _Planned(NamedTuple):
-    """A plan, with the specs that its stored tensors had when it was made, and what running it takes."""
+    """A plan, with the request's data and the specs that its stored tensors had when it was made."""
 
     plan: Plan
+    data: dict[Key, Array]
     specs: dict[Key, Spec]
-    cost: int
-    uncompiled: set[KernelSet]
+    needs: _Needs
+
+
+_needs: WeakKeyDictionary[Plan, _Needs] = WeakKeyDictionary()  # for as long as each plan is kept
 
 
 async def compute(job: Job, computation: Computation, encode: Callable[[Outcome], T]) -> T:
@@ -63,27 +76,27 @@ async def compute(job: Job, computation: Computation, encode: Callable[[Outcome]
     is_saved = computation.feeds is not None  # so its constants are in a mapped file, and reading them may wait
     if not (reads or computation.writes or is_saved):
         planned = await job.run_or_inline(partial(_plan, computation, {}, {}), planning_cost)
-        await _compile(job, planned.uncompiled)
+        await _compile(job, planned.needs.kernels)
         run = job.run_or_inline if _is_bounded(job, planned) else job.run
-        return await run(lambda: encode(_execute(job, computation, planned.plan, {})[0]), planned.cost)
+        return await run(lambda: encode(_execute(job, computation, planned, {})[0]), planned.needs.cost)
 
     transaction = job.store.transaction(reads.values(), computation.writes, job.deadline)
     draft = await job.run(partial(_plan_before_locking, job.store, computation, reads), planning_cost)
-    await _compile(job, draft.uncompiled if draft else ())
+    await _compile(job, draft.needs.kernels if draft else set())
 
     def under_the_locks() -> tuple[T, dict[str, Array | Patched]]:
         specs = _stored_specs(job.store, reads)
-        plan = (draft if draft and draft.specs == specs else _plan(computation, reads, specs)).plan
-        transaction.check_dtypes(plan.into, plan.inference.outputs)
-        scanned = scanned_by(plan)
-        stored = {key: transaction.read(name, scan=key in scanned) for key, name in reads.items()}
-        outcome, written = _execute(job, computation, plan, stored)
+        planned = draft if draft and draft.specs == specs else _plan(computation, reads, specs)
+        transaction.check_dtypes(planned.plan.into, planned.plan.inference.outputs)
+        stored = {key: transaction.read(name, scan=key in planned.needs.scanned) for key, name in reads.items()}
+        outcome, written = _execute(job, computation, planned, stored)
         if not written:
             transaction.locks.release()
         return encode(outcome), written
 
     with transaction.locks:
-        reply, written = await job.run_locked(transaction, under_the_locks, draft.cost if draft else planning_cost)
+        cost = draft.needs.cost if draft else planning_cost
+        reply, written = await job.run_locked(transaction, under_the_locks, cost)
         if written:
             await job.on_disk(partial(_commit, transaction, written))
     return reply
@@ -117,8 +130,10 @@ def _stored_specs(store: Store, reads: Mapping[Key, str]) -> dict[Key, Spec]:
 
 def _plan(computation: Computation, reads: Mapping[Key, str], specs: dict[Key, Spec]) -> _Planned:
     graph = _resolved(computation.graph, specs)
-    plan = Plan(graph, computation.feeds, computation.backend, specs, computation.into, reads)
-    return _Planned(plan, specs, cost_of(plan), uncompiled(plan))
+    plan, data = prepare(graph, computation.feeds, computation.backend, specs, computation.into, reads)
+    if (needs := _needs.get(plan)) is None:
+        needs = _needs[plan] = _Needs(cost_of(plan), kernels_for(plan), scanned_by(plan))
+    return _Planned(plan, data, specs, needs)
 
 
 def _plan_before_locking(store: Store, computation: Computation, reads: Mapping[Key, str]) -> _Planned | None:
@@ -134,24 +149,25 @@ def _is_bounded(job: Job, planned: _Planned) -> bool:
 
     On NumPy that holds only for a tiny plan of our own ops, once the warm-up has imported what they need.
     """
-    trusts_numpy = planned.cost < 2 * NODE_COST and job.service.warmed_up.done()
+    trusts_numpy = planned.needs.cost < 2 * NODE_COST and job.service.warmed_up.done()
     return all(
         step.settled and (step.on_numba or trusts_numpy) and registry.is_built_in(type(step.node))
         for step in planned.plan.steps
     )
 
 
-async def _compile(job: Job, kernel_sets: Iterable[KernelSet]) -> None:
-    for kernels in kernel_sets:
+async def _compile(job: Job, kernel_sets: set[KernelSet]) -> None:
+    for kernels in uncompiled(kernel_sets):
         await job.run_in(job.service.admission.compiler, partial(compile_kernels, kernels))
 
 
 def _execute(
-    job: Job, computation: Computation, plan: Plan, stored: Mapping[Key, Array]
+    job: Job, computation: Computation, planned: _Planned, stored: Mapping[Key, Array]
 ) -> tuple[Outcome, dict[str, Array | Patched]]:
     """The outcome, and the values that are to be written, by name."""
+    plan, late = planned.plan, {**planned.data, **stored}
     outcome, written = Outcome([], [], [], plan.backend, computation.names), {}
-    for name, value in zip(plan.into, execute(plan, job.lease, job.deadline, stored), strict=True):
+    for name, value in zip(plan.into, execute(plan, job.lease, job.deadline, late), strict=True):
         if name:
             written[name] = value
         if isinstance(value, Patched):

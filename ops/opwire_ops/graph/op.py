@@ -97,6 +97,7 @@ class Op(Tensor):
     _checks_deadline: ClassVar[bool] = False  # it stops by itself, so it may start however great its `_work`
     _fields: ClassVar[dict[str, Field]]
     _optional_inputs: ClassVar[set[str]]
+    _argument_names: ClassVar[list[str]]
     _synonyms: ClassVar[list[str]]
     _spreads_inputs: ClassVar[bool] = False  # its constructor takes `*inputs`
 
@@ -166,6 +167,7 @@ class Op(Tensor):
     ) -> None:
         cls._fields = _fields_of(cls)
         cls._optional_inputs = {n for n, f in cls._fields.items() if isinstance(f.role, Input) and f.default is None}
+        cls._argument_names = [name for name, field in cls._fields.items() if isinstance(field.role, Argument)]
         for field in cls._fields.values():
             if field.name in _RESERVED or field.name in vars(Op):
                 raise TypeError(f"{cls.__name__} cannot have a field named {field.name}")
@@ -235,6 +237,21 @@ class Op(Tensor):
     @property
     def _values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._fields}
+
+    def _argument_values(self) -> list[Any]:
+        """The values of the fields that are not tensors."""
+        return [getattr(self, name) for name in self._argument_names]
+
+    def _with_tensors(self, tensors: Sequence[TensorLike]) -> Self:
+        """A copy that has these tensors for its operands, and nothing that the op has cached."""
+        copy, remaining = object.__new__(type(self)), iter(tensors)
+        operands = [Operand(x.label, x.role, new, key_of(new)) for x, new in zip(self._operands, tensors, strict=True)]
+        state = vars(copy)
+        state.update(self._values, _name=self._name, _stem=self._stem, _operands=tuple(operands))
+        for name, field in self._fields.items():
+            if isinstance(field.role, Input) and state[name] is not None:
+                state[name] = tuple(islice(remaining, len(state[name]))) if field.role.many else next(remaining)
+        return copy
 
     def _for_hooks(self, inputs: Sequence[Any]) -> Sequence[Any]:
         """One value for each operand, with None put in for each optional input that is left out."""

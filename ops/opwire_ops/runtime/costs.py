@@ -8,7 +8,6 @@ import math
 from opwire_ops.catalog.formula import Body
 from opwire_ops.catalog.gather import RowGather
 from opwire_ops.core.spec import Spec, bytes_of
-from opwire_ops.graph.graph import output_keys
 from opwire_ops.graph.tensors import Key, key_of
 from opwire_ops.runtime.planning import Plan, Step
 
@@ -41,11 +40,11 @@ def _cost_of_steps(plan: Plan, sizes: dict[Key, int]) -> int:
         read = [size for size, operand in zip(taken, node._operands, strict=True) if not operand.role.spec_only]
         if _touches_rows_only(step):
             del read[0]
-        written = [] if step.patches else plan.inference.results[node]
+        written = [] if step.patches else step.results
         guess = max(read, default=1) * (_row_size(step) if isinstance(node, RowGather) else 1)
         made = [max(guess, _elements(spec)) if None in spec.shape else _elements(spec) for spec in written]
-        sizes.update(zip(output_keys(node), made, strict=False))
-        total += NODE_COST + node._work(*node._for_hooks(step.specs))
+        sizes.update(zip(step.writes, made, strict=False))
+        total += NODE_COST + step.work
         if step.parts:
             body = step.parts.graph
             assert isinstance(body, Body)

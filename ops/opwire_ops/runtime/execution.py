@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,7 @@ from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import DeadlineExceeded, OpwireError
 from opwire_ops.core.memory import Lease, out_of_memory
-from opwire_ops.core.spec import Known, Spec, bytes_of, concrete, size_of
-from opwire_ops.graph.graph import output_keys
+from opwire_ops.core.spec import Known, Spec
 from opwire_ops.graph.tensors import Key, key_of
 from opwire_ops.reference.addresses import Picked
 from opwire_ops.reference.patches import Patched
@@ -27,20 +27,10 @@ def execute(
 ) -> list[Any]:
     """The graph's outputs, as contiguous arrays; one that changes a stored tensor in place may be `Patched`.
 
-    They stay on the lease, and may share memory with inputs. The `late` data is contiguous and in native byte order.
+    They stay on the lease, and may share memory with inputs. One that shares memory with the plan is read-only.
     """
-    run = _Run(plan, lease, deadline, late or {})
     with np.errstate(all="ignore"):  # overflow and NaN are results here, not warnings
-        for step in plan.steps:
-            try:
-                if deadline:
-                    deadline.check()
-                run.take(step)
-            except OpwireError as error:
-                raise plan.graph.blame(error, step.node) from None
-            except MemoryError:
-                raise plan.graph.blame(out_of_memory(), step.node) from None
-    return run.outputs()
+        return _Run(plan, lease, deadline, late or {}).finish()
 
 
 class _Run:
@@ -53,18 +43,30 @@ class _Run:
         self._values: dict[Key, Any] = dict(late)
         self._contiguous: dict[int, Array] = {}  # copies of the strided or byte-swapped inputs
 
-    def take(self, step: Step) -> None:
+    def finish(self) -> list[Any]:
+        """Take every step, and give the graph's outputs."""
+        for step in self._plan.steps:
+            try:
+                self._take(step if step.settled else self._settled(step))
+            except OpwireError as error:
+                raise self._plan.graph.blame(error, step.node) from None
+            except MemoryError:
+                raise self._plan.graph.blame(out_of_memory(), step.node) from None
+        return self._outputs()
+
+    def _take(self, step: Step) -> None:
         node = step.node
-        specs, results = (step.specs, self._plan.inference.results[node]) if step.settled else self._infer_again(step)
+        if self._deadline:
+            self._deadline.check()
+            if step.work and not node._checks_deadline:
+                _require_time(self._deadline, step.work)
         inputs: list[Any] = [
-            spec if operand.role.spec_only else self._read(key, step) if key else self._data(spec)
-            for operand, key, spec in zip(node._operands, step.reads, specs, strict=True)
+            spec if operand.role.spec_only else self._read(key, step) if key else self._constant(spec)
+            for operand, key, spec in zip(node._operands, step.reads, step.specs, strict=True)
         ]
-        if self._deadline and not node._checks_deadline:
-            _require_time(self._deadline, node._work(*node._for_hooks(specs)))
         outputs: Sequence[Array | Picked | Patched]
         if step.parts:
-            outputs = self._run_formula(step, specs, inputs)
+            outputs = self._run_formula(step.parts, inputs)
         elif step.fused:
             assert isinstance(node, RowGather)
             outputs = [node._pick(self._lease, *inputs)]
@@ -72,47 +74,47 @@ class _Run:
             outputs = [self._patch(step, *inputs)]
         elif isinstance(node, RowGather) and isinstance(patched := inputs[0], Patched):
             inputs[0], at = patched.table, node._locate(patched.table, *inputs[1:])
-            outputs = (gathered,) = self._compute(step, inputs, results)
+            outputs = (gathered,) = self._compute(step, inputs)
             self._lease.reserve(scratch := at.scratch(per_position=32), "its working memory")
             patched.correct(gathered, at)
             self._lease.release(scratch)
         else:
-            outputs = self._compute(step, inputs, results)
-        self._values.update(zip(output_keys(node), outputs, strict=True))
-        if step.frees:
-            self._lease.release(sum(self._values.pop(key).nbytes for key in step.frees))
+            outputs = self._compute(step, inputs)
+        self._values.update(zip(step.writes, outputs, strict=True))
+        for key in step.frees:
+            self._lease.release(self._values.pop(key).nbytes)
 
-    def _infer_again(self, step: Step) -> tuple[list[Spec], list[Spec]]:
-        """Values that were not there for the first inference may set a shape now, or break a rule."""
-        specs = list(step.specs)
-        for position, (operand, key) in enumerate(zip(step.node._operands, step.reads, strict=True)):
+    def _settled(self, step: Step) -> Step:
+        """The step, inferred again. Values that were not there at first may set a shape now, or break a rule."""
+        node, specs = step.node, list(step.specs)
+        for position, (operand, key) in enumerate(zip(node._operands, step.reads, strict=True)):
             if key and operand.role.sets_shape:
                 specs[position] = Known(self._whole(key))
             elif key:
                 specs[position] = Spec(self._values[key].dtype, self._values[key].shape)
-        return specs, step.node._infer(*step.node._for_hooks(specs))
+        results = node._infer(*node._for_hooks(specs))
+        parts = self._plan.plan_formula(node, specs) if isinstance(node, Formula) else None
+        return replace(step, specs=specs, results=results, parts=parts)
 
-    def _run_formula(self, step: Step, specs: list[Spec], inputs: list[Any]) -> list[Array]:
+    def _run_formula(self, plan: Plan, inputs: list[Any]) -> list[Array]:
         """Run the formula's parts on this lease, which ends up holding exactly the outputs' bytes more than before."""
-        assert isinstance(step.node, Formula)
-        plan = step.parts if step.parts and step.settled else self._plan.plan_formula(step.node, specs)
         assert isinstance(plan.graph, Body)
         before = self._lease.held
-        outputs = execute(plan, self._lease, self._deadline, dict(zip(plan.graph.specs, inputs, strict=True)))
+        outputs = _Run(plan, self._lease, self._deadline, dict(zip(plan.graph.specs, inputs, strict=True))).finish()
         self._lease.reserve(before + sum(output.nbytes for output in outputs) - self._lease.held, "its output")
         return outputs
 
-    def _compute(self, step: Step, inputs: list[Any], results: list[Spec]) -> list[Array]:
+    def _compute(self, step: Step, inputs: list[Any]) -> list[Array]:
         """The node's outputs. The lease ends up holding exactly their bytes more than before."""
-        node, reserved = step.node, sum(map(_room_for, results))
+        node, reserved = step.node, step.room
         self._lease.reserve(reserved, "its output")
         compute, scratch_of = (node._kernel, node._kernel_scratch) if step.on_numba else (node._compute, node._scratch)
         given = node._for_hooks(inputs)
-        if scratch := scratch_of(size_of(results[0].shape) or 0, *given):
+        if scratch := scratch_of(step.size, *given):
             self._lease.reserve(scratch, "its working memory")
             reserved += scratch
         outputs = [np.asarray(output, order="C") for output in compute(*given)]
-        if unforeseen := sum(output.nbytes for output in outputs) - reserved:
+        if unforeseen := sum([output.nbytes for output in outputs]) - reserved:
             self._lease.reserve(unforeseen, "its output")
         return outputs
 
@@ -127,11 +129,11 @@ class _Run:
         self._lease.reserve(patched.nbytes - reserved, "the rows that it changes")
         return patched
 
-    def outputs(self) -> list[Any]:
+    def _outputs(self) -> list[Any]:
         plan, outputs = self._plan, []
         for tensor, name, spec in zip(plan.graph.outputs, plan.into, plan.inference.outputs, strict=True):
             if (key := key_of(tensor)) not in self._values:
-                outputs.append(self._data(spec))
+                outputs.append(self._constant(spec))
             elif (key, name) in plan.in_place:
                 outputs.append(self._values[key])
             else:
@@ -140,36 +142,36 @@ class _Run:
 
     def _read(self, key: Key, step: Step) -> Any:
         """A step's input. A patched table is built whole, unless the step is a gather from it."""
-        gathers_from_it = isinstance(step.node, RowGather) and key not in step.reads[1:]
-        return self._values[key] if gathers_from_it else self._whole(key)
+        value = self._values[key]
+        if isinstance(value, np.ndarray):
+            return self._laid_out(value)
+        return value if isinstance(step.node, RowGather) and key not in step.reads[1:] else self._whole(key)
 
     def _whole(self, key: Key) -> Any:
         if isinstance(value := self._values[key], Patched):
             self._lease.reserve(value.table.nbytes - value.nbytes, "the whole of an updated table")
-            self._values[key] = value.whole()
-        return self._values[key]
+            value = self._values[key] = value.whole()
+        return self._laid_out(value) if isinstance(value, np.ndarray) else value
 
-    def _data(self, spec: Spec) -> Array:
+    def _constant(self, spec: Spec) -> Array:
+        """Values that the plan holds. They are read-only, since an op's result may be a view of them."""
         assert isinstance(spec, Known)
-        array = spec.values
+        view = self._laid_out(spec.values).view()
+        view.setflags(write=False)
+        return view
+
+    def _laid_out(self, array: Array) -> Array:
+        """The array, or a copy of it if it is not contiguous and in native byte order."""
         if array.flags.c_contiguous and array.dtype.isnative:
             return array
         if id(array) not in self._contiguous:
             self._lease.reserve(array.nbytes, "a contiguous copy of its input")
-            self._contiguous[id(array)] = array.astype(dtypes.NUMPY[spec.dtype], order="C")
+            self._contiguous[id(array)] = array.astype(dtypes.NUMPY[dtypes.name_of(array.dtype)], order="C")
         return self._contiguous[id(array)]
 
 
 def _require_time(deadline: Deadline, nanoseconds: int) -> None:
     """Refuse work that could not end in time, since nothing can stop it once it has begun."""
-    if nanoseconds and nanoseconds > (deadline.at - time.monotonic()) * 1e9:
+    if nanoseconds > (deadline.at - time.monotonic()) * 1e9:
         seconds = nanoseconds // 10**9 + 1
         raise DeadlineExceeded(f"it needs about {seconds} s, which is past the server's time limit (timeout)")
-
-
-def _room_for(spec: Spec) -> int:
-    """The bytes to reserve. A size that only computing reveals is at most an input's, and is added then."""
-    size = bytes_of(spec)
-    if size == 0:
-        concrete(spec.shape)  # raises if NumPy cannot make an empty array of this shape
-    return size or 0

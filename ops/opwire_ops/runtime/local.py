@@ -5,10 +5,10 @@ from typing import Any
 
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.memory import Budget, Lease, default_limit
-from opwire_ops.core.spec import Known
 from opwire_ops.graph.feeds import Feeds
 from opwire_ops.runtime.execution import execute
-from opwire_ops.runtime.planning import Backend, Plan
+from opwire_ops.runtime.kept import prepare
+from opwire_ops.runtime.planning import Backend
 from opwire_ops.runtime.results import Wanted, deliver, destinations, graph_of
 
 
@@ -27,11 +27,10 @@ def run(ops: Wanted, *, feeds: Feeds | None = None, out: Any = None, backend: Ba
     Raises:
         OpwireError: The subclass that a server would answer with, such as `ShapeMismatch` or `IndexOutOfRange`.
     """
-    plan = Plan(graph_of(ops), feeds, backend)
+    plan, data = prepare(graph_of(ops), feeds, backend)
     targets = destinations(out, len(plan.graph.outputs))
-    outputs = execute(plan, Lease(Budget(default_limit())))
-    specs = [*plan.inference.outputs, *(spec for step in plan.steps for spec in step.specs)]
-    return deliver(ops, _unshared(outputs, (spec.values for spec in specs if isinstance(spec, Known))), targets)
+    outputs = execute(plan, Lease(Budget(default_limit())), late=data)
+    return deliver(ops, _unshared(outputs, data.values()), targets)
 
 
 def _unshared(outputs: list[Array], inputs: Iterable[Array]) -> list[Array]:

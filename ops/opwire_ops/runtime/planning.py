@@ -12,10 +12,10 @@ from opwire_ops.catalog.gather import RowGather
 from opwire_ops.catalog.scatter import TableScatter
 from opwire_ops.catalog.segment import SegmentReduction
 from opwire_ops.core.errors import InvalidArgument, missing_extra, show
-from opwire_ops.core.spec import Spec, bytes_of
+from opwire_ops.core.spec import Spec, bytes_of, concrete, size_of, values_in
 from opwire_ops.graph.feeds import Feeds, check_feed, require_feeds, stored_feeds
 from opwire_ops.graph.graph import Graph, output_keys
-from opwire_ops.graph.inference import Inference
+from opwire_ops.graph.inference import Given, Inference
 from opwire_ops.graph.op import Op, Operand
 from opwire_ops.graph.tensors import Key, Stored, key_of
 
@@ -26,10 +26,11 @@ _ROW_NUMBER_BYTES = 8
 
 @dataclass
 class Step:
-    """One node of a plan, with the specs of its inputs."""
+    """One node of a plan, with the specs of its inputs and results. What follows from those is worked out once."""
 
     node: Op
     specs: list[Spec]
+    results: list[Spec]
     reads: list[Key | None]  # for each operand, the computed or late value that it needs; None if `specs` has it all
     on_numba: bool
     settled: bool  # no value that it reads can change what inference has found
@@ -38,9 +39,30 @@ class Step:
     parts: "Plan | None" = None  # of a formula
     frees: list[Key] = field(default_factory=list)
 
+    @cached_property
+    def writes(self) -> list[Key]:
+        return output_keys(self.node)
+
+    @cached_property
+    def work(self) -> int:
+        return self.node._work(*self.node._for_hooks(self.specs))
+
+    @cached_property
+    def size(self) -> int:
+        """The elements of its first result, or 0 if only computing reveals them."""
+        return size_of(self.results[0].shape) or 0
+
+    @cached_property
+    def room(self) -> int:
+        """The bytes to reserve. A size that only computing reveals is at most an input's, and is added then."""
+        for spec in self.results:
+            if bytes_of(spec) == 0:
+                concrete(spec.shape)  # raises if NumPy cannot make an empty array of this shape
+        return sum(bytes_of(spec) or 0 for spec in self.results)
+
 
 class Plan:
-    """The steps that compute a graph's outputs, in order. A plan can be run any number of times.
+    """The steps that compute a graph's outputs, in order. Any number of threads may run a plan at once.
 
     `late` has the specs of the leaves whose data comes with each run, which include the stored tensors.
     `into` has a name, or None, to store each output under. `stored` names the tensor that each stored leaf reads.
@@ -51,7 +73,7 @@ class Plan:
         graph: Graph,
         feeds: Feeds | None = None,
         backend: str = "auto",
-        late: Mapping[Key, Spec] | None = None,
+        late: Mapping[Key, Given] | None = None,
         into: Sequence[str | None] | None = None,
         stored: Mapping[Key, str] | None = None,
     ) -> None:
@@ -78,14 +100,14 @@ class Plan:
         return "mixed" if len(on_numba) > 1 else "numba" if True in on_numba else "numpy"
 
     def _stored_spec(self, key: Key, tensor: Stored) -> Spec:
-        if key not in self._late:
+        if not isinstance(spec := self._late.get(key), Spec):
             raise InvalidArgument(
                 f"Stored({tensor.name!r}) is on a server: run this with a Client, or the command with --url"
             )
-        return self._late[key]
+        return spec
 
     def _needed_steps(self, numba: bool) -> list[Step]:
-        """The steps that the outputs depend on. A node is left out if only its shape is needed, and is known."""
+        """The steps that the outputs depend on. A node is left out if inference has found all that is needed of it."""
         needed = {key_of(output)[0] for output in self.graph.outputs}
         steps = []
         for node in reversed(self.graph.nodes):
@@ -98,7 +120,8 @@ class Plan:
                         needed.add(key[0])
                         settled = settled and not operand.role.sets_shape and None not in spec.shape
                 parts = self.plan_formula(node, specs) if isinstance(node, Formula) else None
-                steps.append(Step(node, specs, reads, numba and node._has_kernel(), settled, parts=parts))
+                results = self.inference.results[node]
+                steps.append(Step(node, specs, results, reads, numba and node._has_kernel(), settled, parts=parts))
         return steps[::-1]
 
     def plan_formula(self, node: Formula, specs: Sequence[Spec]) -> "Plan":
@@ -112,9 +135,8 @@ class Plan:
             yield from step.parts.all_steps() if step.parts else [step]
 
     def _value_read(self, operand: Operand, spec: Spec) -> Key | None:
-        if operand.role.spec_only and None not in spec.shape:
-            return None
-        return operand.key if operand.key in self._late or operand.key not in self.graph.leaves else None
+        is_known = values_in(spec) is not None or (operand.role.spec_only and None not in spec.shape)
+        return None if is_known else operand.key
 
     def _mark_patches(self, stored: Mapping[Key, str]) -> None:
         written = set(zip(map(key_of, self.graph.outputs), self.into, strict=True))
@@ -142,7 +164,7 @@ class Plan:
         last_use: dict[Key, Step] = {}
         tables: dict[Key | None, Key | None] = {}  # the table that each fused gather's result points into
         for step in self.steps:
-            held = [*output_keys(step.node), *step.reads, *map(tables.get, step.reads)]
+            held = [*step.writes, *step.reads, *map(tables.get, step.reads)]
             last_use.update((key, step) for key in held if key)
             if step.fused:
                 tables[key_of(step.node)] = step.reads[0]

@@ -89,9 +89,13 @@ _COMMON: list[KernelSet] = [
 ]
 
 
-def uncompiled(plan: Plan) -> set[KernelSet]:
-    """The kernels that the plan may call, whichever loops its data leads to, less those that are compiled."""
-    return {kernels for step in plan.all_steps() if step.on_numba for kernels in _kernels_of(step)} - _compiled
+def kernels_for(plan: Plan) -> set[KernelSet]:
+    """The kernels that the plan may call, whichever loops its data leads to."""
+    return {kernels for step in plan.all_steps() if step.on_numba for kernels in _kernels_of(step)}
+
+
+def uncompiled(kernel_sets: set[KernelSet]) -> set[KernelSet]:
+    return kernel_sets - _compiled
 
 
 def _kernels_of(step: Step) -> list[KernelSet]:

@@ -107,5 +107,5 @@ def test_its_parts_count_in_its_cost_and_in_what_is_compiled(monkeypatch):
     x = np.ones(10**6)
     assert cost_of(Plan(graph_of(ow.L2Loss(x)))) > cost_of(Plan(graph_of(ow.ReduceSum(ow.Multiply(x, x)))))
     monkeypatch.setattr(warm_up, "_compiled", set())
-    needed = warm_up.uncompiled(Plan(graph_of(ow.Gather(x, [0]))))
-    assert warm_up.uncompiled(Plan(graph_of(Pick(x, [0])))) == needed != set()
+    needed = warm_up.kernels_for(Plan(graph_of(ow.Gather(x, [0]))))
+    assert warm_up.kernels_for(Plan(graph_of(Pick(x, [0])))) == needed != set()

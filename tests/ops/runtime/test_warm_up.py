@@ -42,7 +42,7 @@ prepared = {}
 for sample in samples:
     warm_up._compiled.clear()
     ahead = set()
-    for kernels in warm_up.uncompiled(Plan(graph_of(sample))):
+    for kernels in warm_up.kernels_for(Plan(graph_of(sample))):
         if kernels not in prepared:
             prepared[kernels] = variants_of(lambda: warm_up.compile_kernels(kernels))
         ahead |= prepared[kernels]
