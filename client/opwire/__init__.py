@@ -29,6 +29,7 @@ from opwire_ops.core.errors import (
 )
 from opwire_ops.core.spec import Spec
 from opwire_ops.graph.builder import build
+from opwire_ops.graph.model import Model
 from opwire_ops.graph.op import Op
 from opwire_ops.graph.registry import all_ops as _all_ops
 from opwire_ops.graph.registry import is_built_in as _is_built_in
@@ -57,6 +58,7 @@ __all__ = [
     "InvalidArgument",
     "Malformed",
     "MethodNotAllowed",
+    "Model",
     "Normal",
     "NotFound",
     "Op",

@@ -16,8 +16,9 @@ from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument, show, within
 from opwire_ops.core.names import check_name, check_stored_name
 from opwire_ops.core.spec import Spec
-from opwire_ops.graph.feeds import Feeds, check_feed, stored_feeds
+from opwire_ops.graph.feeds import Feeds, check_feed, stored_feeds, with_defaults
 from opwire_ops.graph.graph import Graph
+from opwire_ops.graph.model import declared_inputs
 from opwire_ops.graph.op import Op
 from opwire_ops.graph.tensors import Stored, Tensor
 from opwire_ops.runtime.planning import check_backend
@@ -76,6 +77,7 @@ def run(ops: Wanted, feeds: Feeds | None, out: Any, into: Into, backend: str) ->
     if isinstance(ops, Op) and feeds is None and (body := _encoding.encode_lone_op(ops, options)):
         return Call("POST", "/exec", _run_decoder(ops, ops._output_count, out, options), body, writes)
     graph = graph_of(ops)
+    feeds = with_defaults(graph, feeds)
     decode = _run_decoder(ops, len(graph.outputs), out, options)
 
     def send(graph: Graph) -> Call[Any]:
@@ -147,10 +149,10 @@ def put_graph(name: str, outputs: Mapping[str, Tensor], into: NamedInto) -> Call
                 raise InvalidArgument(f"expected an op, got {show(tensor)}")
             if isinstance(tensor, Op) and tensor._output_count > 1:
                 raise InvalidArgument(f"{tensor.op_name} has {tensor._output_count} outputs: pick one with op[i]")
-    path, options = graph_path(name), _options(into, "auto")
+    path, options, declared = graph_path(name), _options(into, "auto"), declared_inputs(outputs)
 
     def send(graph: Graph) -> Call[Entry]:
-        body = _encoding.encode_saved_graph(dict(zip(outputs, graph.outputs, strict=True)), options)
+        body = _encoding.encode_saved_graph(dict(zip(outputs, graph.outputs, strict=True)), declared, options)
         return Call("PUT", path, _decoding.entry, body, Writes.YES)
 
     return _with_stored_specs(Graph(list(outputs.values())), None, send)

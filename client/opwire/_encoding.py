@@ -15,7 +15,7 @@ from opwire_ops.core.limits import MAX_RANK
 from opwire_ops.core.names import check_name
 from opwire_ops.core.spec import Known, Spec, parse_shape
 from opwire_ops.core.untyped import Untyped
-from opwire_ops.graph.feeds import Bound, Feeds, bind, by_name, placeholder_label, require_feeds
+from opwire_ops.graph.feeds import Bound, Feeds, bind, by_name, defaults_of, placeholder_label, require_feeds
 from opwire_ops.graph.graph import Graph
 from opwire_ops.graph.op import Op
 from opwire_ops.graph.pending import Pending
@@ -79,7 +79,7 @@ def encode_specs(graph: Graph, feeds: Feeds | None) -> Body:
     return _GraphEncoder(graph, graph.names, bind(graph, feeds), graph.shape_setters).encode({})
 
 
-def encode_saved_graph(outputs: Mapping[str, TensorLike], options: Options) -> Body:
+def encode_saved_graph(outputs: Mapping[str, TensorLike], declared: list[Placeholder], options: Options) -> Body:
     """On the wire an output is the name of a node or an input, so each output's node takes the output's name."""
     owners: dict[Key, str] = {}
     tensors = []
@@ -88,7 +88,8 @@ def encode_saved_graph(outputs: Mapping[str, TensorLike], options: Options) -> B
             tensor = identity(tensor)
         owners[key_of(tensor)] = name
         tensors.append(tensor)
-    graph = Graph(tensors)
+    defaults = defaults_of(Graph([*tensors, *declared]))
+    graph = Graph([*tensors, *declared, *defaults.values()])
     names = graph.names | owners
     taken = set(names.values())
     for key, name in graph.names.items():
@@ -97,7 +98,9 @@ def encode_saved_graph(outputs: Mapping[str, TensorLike], options: Options) -> B
                 raise InvalidArgument(f"the name {show(name)} is used twice: for a placeholder and for an output")
             names[key] = next(free for number in count(2) if (free := f"{name}_{number}") not in taken)
             taken.add(names[key])
-    return _GraphEncoder(graph, names, bind(graph, None), graph.leaves).encode(options)
+    if defaults:
+        options = {**options, "defaults": {name: names[key_of(default)] for name, default in defaults.items()}}
+    return _GraphEncoder(graph, names, bind(graph, None), graph.leaves).encode(options, len(tensors))
 
 
 def _can_be_named(tensor: TensorLike, name: str) -> bool:
@@ -152,9 +155,10 @@ class _GraphEncoder:
         self._inputs: dict[str, Payload] = {}
         self._sent: dict[int, str] = {}  # by identity, so an array that is also a feed goes once
 
-    def encode(self, options: Options) -> Body:
+    def encode(self, options: Options, count: int | None = None) -> Body:
+        """With `count`, only so many of the graph's outputs are results. The others are sent as inputs alone."""
         nodes = list(map(self._node, self._graph.nodes))
-        outputs = list(map(self._refer, self._graph.outputs))
+        outputs = list(map(self._refer, self._graph.outputs))[:count]
         return _msgpack_body(self._inputs, {"nodes": nodes, "outputs": outputs, **options})
 
     def _node(self, node: Op) -> dict[str, Any]:

@@ -44,6 +44,7 @@ def import_model(
 
 
 def _read(model: Path, wanted: list[str] | None) -> dict[str, "Op"]:
+    from opwire_ops.graph.model import Model
     from opwire_ops.importers.onnx import from_onnx
     from opwire_ops.importers.tensorflow import from_tensorflow
 
@@ -54,4 +55,4 @@ def _read(model: Path, wanted: list[str] | None) -> dict[str, "Op"]:
     for name in wanted or ():
         if name not in outputs:
             raise InvalidArgument(f"the model has no output {show(name)}{suggest(name, outputs)}")
-    return {name: outputs[name] for name in wanted or outputs}
+    return Model({name: outputs[name] for name in wanted or outputs}, outputs.inputs.values())

@@ -1,32 +1,45 @@
 """Saving a graph with its weights as stored tensors, so that one version replaces another at once."""
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from opwire import Cast, Op, Placeholder, Tensor
+from opwire import Cast, Model, Op, Placeholder, Stored, Tensor
 from opwire._command_client import CommandClient
 from opwire_app.cli.weights import new_names, remove_unread, weights_of
+from opwire_ops.core.dtypes import Array
 from opwire_ops.graph.graph import Graph, substitute
+from opwire_ops.graph.model import declared_inputs
+from opwire_ops.graph.tensors import TensorLike
 
 _INLINE_BYTES = 4096  # a constant up to this size stays in the graph: a file of its own would take a block anyway
 
 
 def publish(client: CommandClient, name: str, outputs: Mapping[str, Op]) -> dict[str, Any]:
     """Store the weights, save the graph, and return its entry in `client.graphs()`."""
-    graph = Graph([_unwrap_input(key, op) for key, op in outputs.items()])
-    weights = {key: x for key, x in graph.leaves.items() if isinstance(x, np.ndarray) and x.nbytes > _INLINE_BYTES}
+    graph = Graph([*(_unwrap_input(key, op) for key, op in outputs.items()), *declared_inputs(outputs)])
+    weights = {key: data for key, leaf in graph.leaves.items() if (data := _weight_in(leaf)) is not None}
     candidates, stored = weights_of(client, name), {}
     try:
         for (key, weight), weight_name in zip(weights.items(), new_names(name), strict=False):
             candidates.add(weight_name)  # before the put, which may store the weight and then lose its reply
-            stored[key] = client.put(weight_name, weight)
-        tensors = cast(list[Tensor], substitute(graph, stored).outputs)
-        return client.put_graph(name, dict(zip(outputs, tensors, strict=True)))
+            stored[key] = _with_weight(graph.leaves[key], client.put(weight_name, weight))
+        tensors: list[Any] = substitute(graph, stored).outputs
+        return client.put_graph(name, Model(dict(zip(outputs, tensors, strict=False)), tensors[len(outputs) :]))
     finally:
         # After a lost reply or a concurrent import, only the server knows which version's weights are in use.
         remove_unread(client, candidates)
+
+
+def _weight_in(leaf: TensorLike) -> Array | None:
+    """A constant, or an input's default, if it is large enough to store."""
+    data = leaf.default if isinstance(leaf, Placeholder) else leaf
+    return data if isinstance(data, np.ndarray) and data.nbytes > _INLINE_BYTES else None
+
+
+def _with_weight(leaf: TensorLike, weight: Stored) -> Tensor:
+    return Placeholder(leaf.name, leaf.dtype, leaf.shape, default=weight) if isinstance(leaf, Placeholder) else weight
 
 
 def _unwrap_input(name: str, op: Op) -> Tensor:

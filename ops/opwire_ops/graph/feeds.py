@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, OpwireError, show
-from opwire_ops.core.spec import Known, Spec, agree
-from opwire_ops.core.untyped import Untyped
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import InvalidArgument, OpwireError, show
+from opwire_ops.core.spec import Known, Spec
 from opwire_ops.graph.graph import Graph
-from opwire_ops.graph.tensors import Key, Placeholder, Stored, read_data
+from opwire_ops.graph.tensors import Key, Placeholder, Stored
 
 Feeds: TypeAlias = Mapping[str, Any] | Mapping[Placeholder, Any]
 Bound: TypeAlias = Mapping[Key, Spec | Stored]
@@ -34,6 +34,16 @@ def by_name(feeds: Feeds | None) -> dict[str, Any]:
     return {key.name if isinstance(key, Placeholder) else key: data for key, data in feeds.items()}
 
 
+def defaults_of(graph: Graph) -> dict[str, Array | Stored]:
+    """The default of each placeholder that has one, by the placeholder's name."""
+    return {x.name: x.default for x in graph.leaves.values() if isinstance(x, Placeholder) and x.default is not None}
+
+
+def with_defaults(graph: Graph, feeds: Feeds | None) -> Feeds | None:
+    """The feeds of a run. Inference and gradients leave defaults out, since they must hold for any feed."""
+    return defaults | by_name(feeds) if (defaults := defaults_of(graph)) else feeds
+
+
 def stored_feeds(graph: Graph, feeds: Feeds | None) -> dict[Placeholder, Stored]:
     if feeds is None:
         return {}
@@ -47,9 +57,7 @@ def stored_feeds(graph: Graph, feeds: Feeds | None) -> dict[Placeholder, Stored]
 
 def check_feed(placeholder: Placeholder, spec: Spec) -> None:
     try:
-        if spec.dtype != placeholder.dtype:
-            raise DtypeMismatch(f"its feed is {spec.dtype}, expected {placeholder.dtype}")
-        agree("its feed", spec.shape, placeholder.shape, "as declared")
+        placeholder._check(spec, "its feed")
     except OpwireError as error:
         raise error._at(placeholder_label(placeholder.name)) from None
 
@@ -68,9 +76,6 @@ def _feed(placeholder: Placeholder, value: Any) -> Known | Stored:
     if isinstance(value, Stored):
         return value
     try:
-        data = read_data(value)
-        spec = Known(data.typed(placeholder.dtype) if isinstance(data, Untyped) else data)
+        return placeholder._read(value, "its feed")
     except OpwireError as error:
         raise error._at(placeholder_label(placeholder.name)) from None
-    check_feed(placeholder, spec)
-    return spec

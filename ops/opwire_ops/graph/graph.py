@@ -48,12 +48,14 @@ class Graph:
                     self.nodes.append(node)
 
     def _add_leaf(self, leaf: TensorLike) -> None:
-        self.leaves[key_of(leaf)] = leaf
         if isinstance(leaf, Placeholder):
             self._claim(leaf.name, leaf)
+            if leaf.default is None and key_of(leaf) in self.leaves:
+                return  # the same placeholder may have been met with its default
         # A `Stored` without a spec wins over one with a spec, since a deferred gradient may be waiting for it.
         elif isinstance(leaf, Stored) and (leaf.name not in self.stored or self.stored[leaf.name].dtype):
             self.stored[leaf.name] = leaf
+        self.leaves[key_of(leaf)] = leaf
 
     def _claim(self, name: str, owner: Op | Placeholder) -> None:
         if (other := self._named.setdefault(name, owner)) != owner:

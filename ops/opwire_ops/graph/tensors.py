@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from opwire_ops.core import dtypes, untyped
 from opwire_ops.core.dtypes import Array
-from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, show
+from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, show, within
 from opwire_ops.core.names import check_name, check_stored_name
-from opwire_ops.core.spec import Shape, Spec
+from opwire_ops.core.spec import Known, Shape, Spec, agree
 from opwire_ops.core.untyped import Untyped
 from opwire_ops.graph.expression import Expression
 
@@ -58,19 +58,39 @@ class Placeholder(Tensor):
         name: The key of its data in `feeds`.
         dtype: The dtype that a feed must have, as a name or a NumPy dtype.
         shape: The shape that a feed must have. None allows any size on that axis.
+        default: The data, or the `Stored`, that a run uses if it has no feed for the placeholder.
 
     Raises:
         InvalidArgument: The name, the dtype's name or the shape is not valid.
-        DtypeMismatch: The NumPy dtype is not one of opwire's.
+        DtypeMismatch: The NumPy dtype is not one of opwire's, or `default` has another dtype.
+        ShapeMismatch: `default` has another shape.
     """
 
     name: str
     dtype: str
     shape: Shape
+    default: "Array | Stored | None" = field(compare=False)
 
-    def __init__(self, name: str, dtype: DTypeLike, shape: Iterable[SupportsIndex | None]) -> None:
+    def __init__(
+        self, name: str, dtype: DTypeLike, shape: Iterable[SupportsIndex | None], *, default: Any = None
+    ) -> None:
         spec = Spec(dtype, shape)
-        vars(self).update(name=check_name(name), dtype=spec.dtype, shape=spec.shape)
+        vars(self).update(name=check_name(name), dtype=spec.dtype, shape=spec.shape, default=default)
+        if default is not None and not isinstance(default, Stored):
+            with within(f"placeholder {show(name)}"):
+                vars(self)["default"] = self._read(default, "its default").values
+
+    def _read(self, value: Any, subject: str) -> Known:
+        """Data for the placeholder, which errors call `subject`."""
+        data = read_data(value)
+        known = Known(data.typed(self.dtype) if isinstance(data, Untyped) else data)
+        self._check(known, subject)
+        return known
+
+    def _check(self, spec: Spec, subject: str) -> None:
+        if spec.dtype != self.dtype:
+            raise DtypeMismatch(f"{subject} is {spec.dtype}, expected {self.dtype}")
+        agree(subject, spec.shape, self.shape, "as declared")
 
     def __repr__(self) -> str:
         return f"Placeholder({self.name!r}, {self.dtype!r}, {self.shape})"

@@ -57,6 +57,15 @@ def divide(x: Value, y: Term) -> Value:
     return apply(ops.Divide if x.dtype in dtypes.FLOATS else ops.TruncateDiv, x, y)
 
 
+def remainder(x: Value, y: Value) -> Value:
+    """C's `fmod` and `%`: the remainder of `divide`, which has the sign of `x`."""
+    if x.dtype not in dtypes.FLOATS:
+        return apply(ops.Mod, x, y)
+    negative = apply(ops.BitCast, x, dtype=f"int{8 * dtypes.NUMPY[x.dtype].itemsize}") < 0  # true of -0 too
+    size = apply(ops.Abs, y)
+    return apply(ops.FloorMod, x, where(negative, -size, size))
+
+
 def widened(x: Value) -> Value:
     """`x` in a float dtype that can hold the steps of a formula: a 16-bit one would overflow, or round at each."""
     return cast(x, "float32" if x.dtype in ("float16", "bfloat16") else dtypes.real(x.dtype))

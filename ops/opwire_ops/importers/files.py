@@ -1,4 +1,4 @@
-"""Reading a model's file, which is one protobuf message in either format."""
+"""Reading a model's file, which is one protobuf message in either format, and finding the data files beside it."""
 
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,21 @@ def read_message(path: Path, message: Any, kind: str, *, as_text: bool = False) 
             message.ParseFromString(content)
     except (DecodeError, text_format.ParseError, UnicodeDecodeError, RecursionError):
         raise not_a(kind, path) from None
+
+
+def data_file(model: Path, location: str) -> Path:
+    """The file that a model names for its data. It must be in the model's folder, wherever its links lead.
+
+    Hugging Face's cache keeps each file of an entry in `<entry>/blobs`, and links to it from `<entry>/snapshots/...`.
+    So a link in the folder of such a model may also lead to the folder that the model's own link leads to.
+    """
+    folder, named = model.parent.resolve(), model.parent / location
+    path, blobs = named.resolve(), model.resolve().parent
+    is_cached = blobs.name == "blobs" and folder.is_relative_to(blobs.parent / "snapshots")
+    is_own_blob = is_cached and path.parent == blobs and named.parent.resolve().is_relative_to(folder)
+    if not (path.is_relative_to(folder) or is_own_blob):
+        raise InvalidArgument(f"its data file {show(location)} is outside the model's folder")
+    return path
 
 
 def not_a(kind: str, path: Path) -> InvalidArgument:

@@ -1,7 +1,7 @@
 """A tensor of a graph that is being imported, and the one way to apply an op to such tensors."""
 
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class Value:
     tensor: Tensor | Array
     spec: Spec
     inferred: Spec
+    operands: tuple["Value", ...] = field(default=(), repr=False)  # of its op
 
     @property
     def dtype(self) -> str:
@@ -106,11 +107,11 @@ def typed(term: Any, dtype: str | None) -> Value:
     return constant(data.typed(dtype or data.written or "int64"))
 
 
-def placeholder(name: str, dtype: str, shape: Shape | None) -> Value:
+def placeholder(name: str, dtype: str, shape: Shape | None, default: Array | None = None) -> Value:
     if shape is None:
         raise InvalidArgument("its rank is not declared: give it a shape, in which any dimension may be left open")
     spec = Spec(dtype, shape)
-    return Value(Placeholder(name, dtype, shape), spec, spec)
+    return Value(Placeholder(name, dtype, shape, default=default), spec, spec)
 
 
 def apply(kind: type[Op], /, *inputs: Any, **arguments: Any) -> Value:
@@ -130,9 +131,13 @@ def apply_all(kind: type[Op], /, *inputs: Any, **arguments: Any) -> list[Value]:
     results = folding.deduce(op, specs, results)
     inferred = op._infer(*op._for_hooks([x.inferred for x in operands]))
     return [
-        constant(spec.values) if isinstance(spec, Known) and spec.values.dtype != object else Value(tensor, spec, seen)
+        constant(spec.values) if _is_whole(spec) else Value(tensor, spec, seen, tuple(operands))
         for tensor, spec, seen in zip(op, results, inferred, strict=True)
     ]
+
+
+def _is_whole(spec: Spec) -> TypeGuard[Known]:
+    return isinstance(spec, Known) and spec.values.dtype != object
 
 
 def _operands(op: Op, given: list[Value]) -> list[Value]:

@@ -1,18 +1,27 @@
 """From a model's nodes, in either format, to the ops that compute its outputs."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeAlias
 
 from opwire_ops import catalog as ops
+from opwire_ops.core.dtypes import FLOATS
 from opwire_ops.core.errors import InvalidArgument, OpwireError, show, suggest
 from opwire_ops.graph.graph import Graph
 from opwire_ops.graph.inference import Inference
+from opwire_ops.graph.model import Model
 from opwire_ops.graph.op import STEM, Op
+from opwire_ops.graph.tensors import Placeholder
 from opwire_ops.importers import folding
-from opwire_ops.importers.values import Value
+from opwire_ops.importers.values import Value, constant
+
+MAX_DEPTH = 32  # of functions and branches within one another
+MAX_INLINED_NODES = 100_000  # in all of them, where a function counts once for each call
 
 # A lowering builds the ops for one type of node. It takes the node's inputs by position, and attributes by keyword.
 Lowering: TypeAlias = Callable[..., Value | list[Value]]
@@ -34,18 +43,91 @@ class Node:
         return f"{self.type} {show(self.name)}"
 
 
-def lower(nodes: Iterable[Node], outputs: Mapping[str, str], advice: Mapping[str, str]) -> dict[str, Op]:
-    """An op for each tensor in `outputs`, under the same key. `advice` has a remedy for some unsupported types."""
+@dataclass
+class _Nesting:
+    """How deep the import is in nested bodies, and how many nodes of such bodies it has lowered."""
+
+    depth: int = 0
+    nodes: int = 0
+
+
+_nesting: ContextVar[_Nesting] = ContextVar("nesting")
+
+
+def lower(
+    nodes: Iterable[Node], outputs: Mapping[str, str], advice: Mapping[str, str], inputs: Iterable[str] = ()
+) -> Model[Op]:
+    """An op for each tensor in `outputs`, under the same key.
+
+    `advice` has a remedy for some unsupported types. `inputs` names the tensors that the model declares as inputs.
+    """
     producers = _producers(nodes)
-    needed = _needed(producers, outputs.values())
-    _require_support(needed, advice)
-    values: dict[str, Value] = {}
-    with folding.one_model():
-        for node in _in_order(needed):
-            values.update(_lower(node, [values[name] if name else None for name in node.inputs]))
+    order = _in_order(producers, outputs.values(), advice)
+    placeholders = _lower_inputs(producers[name] for name in inputs)
+    try:
+        values = _lower_model(order, placeholders)
+    except OpwireError:
+        # Some exporters list every constant as an input with a default, even the axes and sizes that set ranks.
+        if not (fixed := _fixed_at_defaults(placeholders)):
+            raise
+        values = _lower_model(order, placeholders := placeholders | fixed)
+        warnings.warn(f"the inputs {show(list(fixed))} take no feed: the import needs their defaults", stacklevel=2)
     results = {key: _as_op(values[name]) for key, name in outputs.items()}
     Inference(Graph(list(results.values())))  # which checks the dtypes
-    return results
+    return Model(results, [x.tensor for x in placeholders.values() if isinstance(x.tensor, Placeholder)])
+
+
+def lower_body(
+    nodes: Iterable[Node], given: Mapping[str, Value], outputs: Sequence[str], advice: Mapping[str, str]
+) -> list[Value]:
+    """For a lowering: the outputs of a function's or a branch's nodes, which may read the values in `given`."""
+    sources = (Node(name, "input", [], {0: name}, list, dict) for name in given)
+    order = _in_order(_producers([*sources, *nodes]), outputs, advice)
+    nesting = _nesting.get()
+    nesting.depth, nesting.nodes = nesting.depth + 1, nesting.nodes + len(order)
+    check_nesting(nesting.depth, nesting.nodes)
+    values = _lower_all(order, given)
+    nesting.depth -= 1
+    return [values[name] for name in outputs]
+
+
+def check_nesting(depth: int, nodes: int) -> None:
+    if depth > MAX_DEPTH:
+        raise InvalidArgument(f"the model nests functions and branches over {MAX_DEPTH} deep")
+    if nodes > MAX_INLINED_NODES:
+        raise InvalidArgument(f"the model's functions and branches come to over {MAX_INLINED_NODES:,} nodes")
+
+
+def _lower_inputs(nodes: Iterable[Node]) -> dict[str, Value]:
+    """The inputs that can be placeholders. Any other fails later, and only if an output needs it."""
+    values: dict[str, Value] = {}
+    for node in nodes:
+        with suppress(OpwireError):
+            values |= _lower(node, [])
+    return values
+
+
+def _fixed_at_defaults(inputs: Mapping[str, Value]) -> dict[str, Value]:
+    """A constant for each input of integers or bools that has a default."""
+    defaults = {name: x.tensor.default for name, x in inputs.items() if isinstance(x.tensor, Placeholder)}
+    return {name: constant(x) for name, x in defaults.items() if x is not None and inputs[name].dtype not in FLOATS}
+
+
+def _lower_model(order: Iterable[Node], inputs: Mapping[str, Value]) -> dict[str, Value]:
+    token = _nesting.set(_Nesting())
+    try:
+        with folding.one_model():
+            return _lower_all(order, inputs)
+    finally:
+        _nesting.reset(token)
+
+
+def _lower_all(order: Iterable[Node], given: Mapping[str, Value]) -> dict[str, Value]:
+    values = dict(given)
+    for node in order:
+        if not any(name in given for name in node.outputs.values()):
+            values |= _lower(node, [values[name] if name else None for name in node.inputs])
+    return values
 
 
 def _producers(nodes: Iterable[Node]) -> dict[str, Node]:
@@ -81,7 +163,10 @@ def _require_support(nodes: Iterable[Node], advice: Mapping[str, str]) -> None:
         raise InvalidArgument("; ".join([f"the model has unsupported node types: {listed}", *remedies]))
 
 
-def _in_order(needed: Mapping[Node, list[Node]]) -> list[Node]:
+def _in_order(producers: Mapping[str, Node], outputs: Iterable[str], advice: Mapping[str, str]) -> list[Node]:
+    """The nodes that the outputs need, each after those that it reads, provided that we import them all."""
+    needed = _needed(producers, outputs)
+    _require_support(needed, advice)
     try:
         return list(TopologicalSorter(needed).static_order())
     except CycleError as error:

@@ -61,6 +61,7 @@ class _File(msgspec.Struct):
     grad: dict[str, Any] = {}
     backend: str = "auto"
     into: list[str | None] | None = None
+    defaults: dict[str, str] = {}
 
 
 def read_saved_graph(contents: mmap.mmap) -> SavedGraph:
@@ -72,6 +73,7 @@ def read_saved_graph(contents: mmap.mmap) -> SavedGraph:
         file = msgspec.msgpack.decode(contents, type=_File)
         inputs = {name: read_tensor(MsgpackValue(raw, unlimited)) for name, raw in file.inputs.items()}
         nodes = [Node(x.name, registry.find(x.op.pop("name")), x.op, x.inputs) for x in file.nodes]
-        return SavedGraph.of(GraphDefinition(inputs, nodes, file.outputs, file.grad, file.backend, file.into))
+        definition = GraphDefinition(inputs, nodes, file.outputs, file.grad, file.backend, file.into, file.defaults)
+        return SavedGraph.of(definition)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InvalidArgument(str(error)) from None

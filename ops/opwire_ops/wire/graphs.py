@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from opwire_ops.autodiff.gradients import gradients
-from opwire_ops.core.errors import within
+from opwire_ops.core.errors import InvalidArgument, show, within
+from opwire_ops.core.spec import Spec
 from opwire_ops.core.untyped import Untyped
 from opwire_ops.graph.fields import integer
 from opwire_ops.graph.graph import Graph
+from opwire_ops.graph.tensors import Placeholder
 from opwire_ops.runtime.computation import Computation
 from opwire_ops.wire.linking import Node, Scope
 from opwire_ops.wire.tensors import as_input
@@ -25,10 +27,13 @@ class GraphDefinition:
     grad: dict[str, Any]  # empty, or `of`, `wrt` and perhaps `seed`
     backend: str
     into: list[str | None] | None
+    defaults: dict[str, str]  # for an open input, the input that stands in for it when a run does not give it
 
     def link(self) -> Computation:
         """Builds its ops, and those of the gradients that it asks for."""
         inputs = {name: as_input(name, tensor) for name, tensor in self.inputs.items()}
+        with within("defaults"):
+            inputs |= {name: self._with_default(name, source) for name, source in self.defaults.items()}
         for name in self.grad.get("wrt", ()):
             if isinstance(tensor := inputs.get(name), Untyped) and tensor.written == "int64":
                 inputs[name] = Untyped(tensor.values, "float64")  # many JSON writers print 2.0 as 2
@@ -42,10 +47,19 @@ class GraphDefinition:
             outputs += gradients(y, xs, seed)
         return Computation(Graph(outputs), self.backend, result_names(self.outputs, self.grad), self.into)
 
+    def _with_default(self, name: str, source: str) -> Placeholder:
+        spec, default = self.inputs.get(name), self.inputs.get(source)
+        if not isinstance(spec, Spec):
+            raise InvalidArgument(f"{show(name)} is not an open input")
+        if default is None or isinstance(default, Spec):
+            raise InvalidArgument(f"{show(source)} is not an input that has data or a ref")
+        return Placeholder(name, spec.dtype, spec.shape, default=default)
+
     def without_inputs(self) -> dict[str, Any]:
         """Every field but `inputs`, as plain values. Call `link` first, which checks them."""
         fields = {"nodes": list(map(_plain_node, self.nodes)), "outputs": self.outputs}
-        optional = {"grad": self.grad, "backend": None if self.backend == "auto" else self.backend, "into": self.into}
+        backend = None if self.backend == "auto" else self.backend
+        optional = {"grad": self.grad, "backend": backend, "into": self.into, "defaults": self.defaults}
         return fields | {name: value for name, value in optional.items() if value}
 
 

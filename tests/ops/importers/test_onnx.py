@@ -263,11 +263,6 @@ def test_a_weight_that_does_not_fill_its_shape():
     assert "initializer 'w': its data does not fill its shape" in refusal_of(from_onnx, model)
 
 
-def test_a_weight_that_is_also_an_input_is_a_constant():
-    model = onnx_model("(float[2] x, float[2] w) => (y)", "y = Add(x, w)", w=np.array([1, 2], np.float32))
-    assert run(model, x=[10, 20])[0].tolist() == [11, 22]
-
-
 def test_a_bfloat16_weight():
     model = onnx_model("() => (y)", "y = Cast<to = 1>(w)")
     model.graph.initializer.append(helper.make_tensor("w", TensorProto.BFLOAT16, [2], [1.5, -3]))

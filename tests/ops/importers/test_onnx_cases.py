@@ -49,11 +49,13 @@ def with_open_dimensions(model, feeds):
 
 def with_constant_parameters(model, feeds):
     model.graph.initializer.extend(numpy_helper.from_array(feeds[name], name) for name in list(feeds)[1:])
+    del model.graph.input[1:]
     return model
 
 
 def with_constant_inputs(model, feeds):
     model.graph.initializer.extend(numpy_helper.from_array(data, name) for name, data in feeds.items())
+    del model.graph.input[:]
     return model
 
 

@@ -60,6 +60,40 @@ def test_external_data_may_not_be_outside_the_folder(path, tmp_path, location):
     assert "is outside the model's folder" in refusal_of(from_onnx, path)
 
 
+def cached(path, entry):
+    """The model as Hugging Face's cache keeps it: links from a snapshot to blobs that are named by their hashes."""
+    (folder := entry / "snapshots" / "0a1b" / "onnx").mkdir(parents=True)
+    (entry / "blobs").mkdir()
+    for name, blob in {path.name: "aaaa", "weights.bin": "bbbb"}.items():
+        (entry / "blobs" / blob).write_bytes((path.parent / name).read_bytes())
+        (folder / name).symlink_to(f"../../../blobs/{blob}")
+    return folder / path.name
+
+
+def test_a_model_in_the_cache_of_hugging_face(path, tmp_path):
+    assert_looks_up(cached(path, tmp_path / "models--ours"))
+
+
+@pytest.mark.parametrize("location", ["other.bin", "above.bin", "../../../blobs/bbbb", "../../../blobs/out", "in.bin"])
+def test_a_cached_model_keeps_to_the_links_of_its_own_entry(path, tmp_path, location):
+    other = cached(path, tmp_path / "models--other")
+    point(path, "location", location)
+    model = cached(path, tmp_path / "models--ours")
+    (model.parent / "other.bin").symlink_to(other.parent / "weights.bin")
+    (model.parent / "above.bin").symlink_to(tmp_path / "weights.bin")
+    (model.parent / "in.bin").symlink_to("../../../blobs/out")
+    (tmp_path / "models--ours" / "blobs" / "out").symlink_to(tmp_path / "weights.bin")
+    assert "is outside the model's folder" in refusal_of(from_onnx, model)
+
+
+def test_links_into_any_other_folder_do_not_make_a_cache(path, tmp_path):
+    path.parent.rename(tmp_path / "blobs")
+    path.parent.mkdir()
+    for name in (path.name, "weights.bin"):
+        (path.parent / name).symlink_to(tmp_path / "blobs" / name)
+    assert "is outside the model's folder" in refusal_of(from_onnx, path)
+
+
 def test_a_constant_node_keeps_to_the_folder_too(path):
     model = onnx.load(path, load_external_data=False)
     table = model.graph.initializer.pop(0)

@@ -40,7 +40,9 @@ def _arguments(documented_as: type) -> PlainValidator:
 
 
 Names = Annotated[Items[Single[str]], list_of_at_most(MAX_GRAPH_INPUTS)]
-NamedTensors = Annotated[dict[str, Tensor], BeforeValidator(lambda value: value.entries(MAX_GRAPH_INPUTS))]
+_BY_NAME = BeforeValidator(lambda value: value.entries(MAX_GRAPH_INPUTS))
+NamedTensors = Annotated[dict[str, Tensor], _BY_NAME]
+NamesByName = Annotated[dict[str, Single[str]], _BY_NAME]
 Into = Annotated[Value, left_undecoded(list[StoredName | None] | StoredName | dict[str, StoredName | None])]
 
 
@@ -169,6 +171,8 @@ class GraphRequest(Options):
     nodes: Annotated[Items[Node], list_of_at_most(MAX_NODES)] | None = None
     outputs: Names | None = None
     grad: Grad | None = None
+    defaults: NamesByName | None = None
+    """For an open input of a saved graph, the name of the input that stands in for it when a run leaves it out."""
 
     def define(self, specs: bool = False) -> GraphDefinition:
         """With `specs`, an input may lack its data."""
@@ -177,7 +181,8 @@ class GraphRequest(Options):
             raise InvalidArgument("the graph asks for nothing: name its results in 'outputs'")
         inputs = _read_inputs(self.inputs or {}, specs)
         nodes = [node.build() for node in self.nodes or ()]
-        return GraphDefinition(inputs, nodes, outputs, grad, self.backend or "auto", self._targets(names))
+        backend, into = self.backend or "auto", self._targets(names)
+        return GraphDefinition(inputs, nodes, outputs, grad, backend, into, self.defaults or {})
 
     def build(self, specs: bool = False) -> Computation:
         return self.define(specs).link()

@@ -9,6 +9,7 @@ from typing import Any
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, defs, helper
 
 from opwire_ops.core.errors import InvalidArgument, show
+from opwire_ops.graph.model import Model
 from opwire_ops.graph.op import Op
 from opwire_ops.importers import named, walk
 from opwire_ops.importers.files import not_a, read_message
@@ -21,10 +22,10 @@ _STANDARD = ("", "ai.onnx")  # two spellings of one domain
 _HINTS = {"broadcast", "consumed_inputs"}  # attributes of the first opsets, which change no result
 
 
-def import_model(source: object) -> dict[str, Op]:
+def import_model(source: object) -> Model[Op]:
     model, folder = _load(source)
     outputs = {output.name: output.name for output in model.graph.output}
-    return walk.lower(_Reader(model, folder).nodes(), outputs, ADVICE)
+    return walk.lower(_Reader(model, folder).nodes(), outputs, ADVICE, [x.name for x in model.graph.input])
 
 
 def _load(source: object) -> tuple[ModelProto, Path | None]:
@@ -38,7 +39,7 @@ def _load(source: object) -> tuple[ModelProto, Path | None]:
     read_message(path, model, _KIND)
     if not _is_whole(model):
         raise not_a(_KIND, path)
-    return model, path.parent
+    return model, path
 
 
 def _is_whole(model: ModelProto) -> bool:
@@ -51,6 +52,7 @@ class _Reader:
     def __init__(self, model: ModelProto, folder: Path | None) -> None:
         self._graph = model.graph
         self._folder = folder
+        self._has_defaults = model.ir_version >= 4  # before that, every initializer had to be listed as an input
         self._lowerings = named.lowerings("onnx", LOWERINGS)
         self._opset = max((each.version for each in model.opset_import if each.domain in _STANDARD), default=0)
         if not 0 <= self._opset <= (known := defs.onnx_opset_version()):
@@ -58,11 +60,15 @@ class _Reader:
 
     def nodes(self) -> Iterator[walk.Node]:
         graph = self._graph
+        inputs = {declared.name: declared for declared in graph.input}
         for tensor in graph.initializer:
-            yield _source(tensor.name, "initializer", partial(self._weight, tensor))
+            if self._has_defaults and tensor.name in inputs:
+                yield _source(tensor.name, "input", partial(self._input_with_default, inputs[tensor.name], tensor))
+            else:
+                yield _source(tensor.name, "initializer", partial(self._weight, tensor))
         for sparse in graph.sparse_initializer:
             yield _source(sparse.values.name, "sparse initializer", None)
-        weights = {tensor.name for tensor in graph.initializer}  # before IR version 4, each is an input too
+        weights = {tensor.name for tensor in graph.initializer}
         for declared in graph.input:
             if declared.name not in weights:
                 yield _source(declared.name, "input", partial(_input, declared))
@@ -70,6 +76,10 @@ class _Reader:
 
     def _weight(self, tensor: TensorProto) -> Value:
         return constant(read_tensor(tensor, self._folder))
+
+    def _input_with_default(self, declared: ValueInfoProto, tensor: TensorProto) -> Value:
+        default, (dtype, shape) = read_tensor(tensor, self._folder), read_type(declared)
+        return placeholder(declared.name, dtype, default.shape if shape is None else shape, default)
 
     def _node(self, node: NodeProto) -> walk.Node:
         kind = self._type(node)

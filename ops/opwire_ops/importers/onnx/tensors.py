@@ -10,6 +10,7 @@ from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, show
 from opwire_ops.core.spec import Shape, concrete, parse_shape, text
+from opwire_ops.importers.files import data_file
 
 _RENAMED = {"float": "float32", "double": "float64"}
 
@@ -30,27 +31,25 @@ def read_type(declared: ValueInfoProto) -> tuple[str, Shape | None]:
     return read_dtype(tensor.elem_type), tuple(dims) if tensor.HasField("shape") else None
 
 
-def read_tensor(tensor: TensorProto, folder: Path | None) -> Array:
+def read_tensor(tensor: TensorProto, model: Path | None) -> Array:
     dtype, shape = dtypes.NUMPY[read_dtype(tensor.data_type)], concrete(parse_shape(tensor.dims))
     if tensor.data_location == TensorProto.EXTERNAL:
-        return _external_bytes(tensor, folder, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+        return _external_bytes(tensor, model, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
     try:
         return numpy_helper.to_array(tensor).view(dtype)  # older versions give bfloat16 as its bits
     except ValueError:
         raise InvalidArgument(f"its data does not fill its shape {text(shape)}") from None
 
 
-def _external_bytes(tensor: TensorProto, folder: Path | None, size: int) -> Array:
+def _external_bytes(tensor: TensorProto, model: Path | None, size: int) -> Array:
     """Read a tensor's data file. Some versions of `onnx` would let a model point outside its folder."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, offset = entries.get("location", ""), int(entries.get("offset", 0))
     place = f"its data file {show(location)}"
-    if folder is None:
+    if model is None:
         raise InvalidArgument(f"{place} is not loaded: give the model's path, so that it can be found")
     try:
-        path = (folder / location).resolve()  # which follows links
-        if not path.is_relative_to(folder.resolve()):
-            raise InvalidArgument(f"{place} is outside the model's folder")
+        path = data_file(model, location)
         if not path.is_file():
             raise InvalidArgument(f"{place} is missing")
         if (length := int(entries.get("length", size))) != size:
