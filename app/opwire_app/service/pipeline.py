@@ -130,7 +130,7 @@ def _stored_specs(store: Store, reads: Mapping[Key, str]) -> dict[Key, Spec]:
 
 def _plan(computation: Computation, reads: Mapping[Key, str], specs: dict[Key, Spec]) -> _Planned:
     graph = _resolved(computation.graph, specs)
-    plan, data = prepare(graph, computation.feeds, computation.backend, specs, computation.into, reads)
+    plan, data = prepare(graph.outputs, computation.feeds, computation.backend, specs, computation.into, reads)
     if (needs := _needs.get(plan)) is None:
         needs = _needs[plan] = _Needs(cost_of(plan), kernels_for(plan), scanned_by(plan))
     return _Planned(plan, data, specs, needs)

@@ -79,7 +79,7 @@ class Inference:
         for node in nodes:
             try:
                 specs = self.operands[node] = self._type_operands(node._operands)
-                self.results[node] = [_own_spec(x, specs) for x in node._infer(*node._for_hooks(specs))]
+                self.results[node] = self._results_of(node, specs)
             except OpwireError as error:
                 raise self.graph.blame(error, node) from None
             self._specs.update(zip(output_keys(node), self.results[node], strict=True))
@@ -87,6 +87,9 @@ class Inference:
                 self._listed_outputs += node._output_count
                 if self._listed_outputs > _MAX_LISTED_OUTPUTS:
                     raise InvalidArgument(f"the graph's ops have over {_MAX_LISTED_OUTPUTS} outputs together")
+
+    def _results_of(self, node: Op, specs: list[Spec]) -> list[Spec]:
+        return [_own_spec(result, specs) for result in node._infer(*node._for_hooks(specs))]
 
     def spec_of(self, tensor: TensorLike) -> Spec:
         """The spec of a value of the graph, or of an op on such values. Untyped numbers have their written dtype."""

@@ -9,18 +9,19 @@ import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
-from weakref import WeakKeyDictionary
 
 from opwire_ops.catalog.formula import Formula
+from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import OpwireError
 from opwire_ops.core.spec import Known, Spec
 from opwire_ops.core.untyped import Untyped
-from opwire_ops.graph.feeds import Feeds, bind, stored_feeds
+from opwire_ops.graph.feeds import Feeds, bind, stored_feeds, with_defaults
 from opwire_ops.graph.graph import Graph
 from opwire_ops.graph.inference import Given, UntypedSpec
-from opwire_ops.graph.tensors import Key, key_of, read_data
-from opwire_ops.runtime.outline import Outline, without_data
+from opwire_ops.graph.tensors import Key, TensorLike, key_of, read_data
+from opwire_ops.runtime.folding import could_be_shape
+from opwire_ops.runtime.outline import Inlet, Outline, outline_of, without_data
 from opwire_ops.runtime.planning import Plan, check_backend
 
 MAX_PLANS = 512
@@ -75,7 +76,6 @@ class _Shelf:
 
 
 _shelf = _Shelf()
-_outlines: WeakKeyDictionary[Graph, Outline] = WeakKeyDictionary()  # a saved graph is outlined once
 
 
 def forget() -> None:
@@ -85,76 +85,64 @@ def forget() -> None:
 
 
 def prepare(
-    graph: Graph,
+    outputs: Sequence[TensorLike],
     feeds: Feeds | None = None,
     backend: str = "auto",
     late: Mapping[Key, Spec] | None = None,
     into: Sequence[str | None] | None = None,
     stored: Mapping[Key, str] | None = None,
 ) -> Prepared:
-    """As `Plan`, but the plan is shared with like graphs, and so the graph's data comes beside it."""
+    """As `Plan`, for the outputs' graph. The plan is shared with like graphs, so the graph's data comes beside it."""
     try:
-        return _prepare(graph, feeds, check_backend(backend), late or {}, into, stored)
+        outline = outline_of(outputs)
+        feeds = with_defaults(outline.placeholders, feeds)
+        data = _read(outline, feeds)
+        summaries = list(map(_summary, outline.inlets, data))
+        storage = repr((late, into, stored)) if late or into else ""
+        key = (outline.structure, check_backend(backend), storage, *summaries)
+        if (kept := _shelf.get(key)) is None:
+            bare, keys = without_data(Graph(outputs))
+            entries = zip(keys, outline.inlets, data, strict=True)
+            given = {slot: _given(inlet, each) for slot, inlet, each in entries if each is not None}
+            plan = Plan(bare, stored_feeds(bare, feeds), backend, {**(late or {}), **given}, into, stored)
+            kept = _Kept(plan, _late_inlets(plan, keys, given))
+            if None not in summaries:
+                _shelf.put(key, kept, _TEXT_BYTES * (len(outline.text) + len(storage)) + _bytes_held(plan))
+        return Prepared(kept.plan, {slot: _typed(data[position], dtype) for position, slot, dtype in kept.inlets})
     except OpwireError:
-        Plan(graph, feeds, backend, late, into, stored)  # with the data, it finds the first fault and says where it is
+        Plan(Graph(outputs), feeds, backend, late, into, stored)  # with the data, it says where the first fault is
         raise
 
 
-def _prepare(
-    graph: Graph,
-    feeds: Feeds | None,
-    backend: str,
-    late: Mapping[Key, Spec],
-    into: Sequence[str | None] | None,
-    stored: Mapping[Key, str] | None,
-) -> Prepared:
-    outline = _outlines.get(graph) or _outlines.setdefault(graph, Outline(graph))
-    data = _read(graph, outline, feeds)
-    summaries = [_summary(each, inlet.sets_shape) for each, inlet in zip(data, outline.inlets, strict=True)]
-    storage = repr((late, into, stored)) if late or into else ""
-    key = (outline.structure, backend, storage, *summaries)
-    if (kept := _shelf.get(key)) is None:
-        bare, keys = without_data(graph)
-        given = _given(keys, outline, data)
-        plan = Plan(bare, stored_feeds(graph, feeds), backend, {**late, **given}, into, stored)
-        kept = _Kept(plan, _late_inlets(plan, keys, given))
-        if None not in summaries:
-            _shelf.put(key, kept, _TEXT_BYTES * (len(outline.text) + len(storage)) + _bytes_held(plan))
-    return Prepared(kept.plan, {key: _typed(data[position], dtype) for position, key, dtype in kept.inlets})
-
-
-def _read(graph: Graph, outline: Outline, feeds: Feeds | None) -> list[_Data]:
+def _read(outline: Outline, feeds: Feeds | None) -> list[_Data]:
     """The data at each inlet. A list that has several uses is read once."""
-    read: dict[Key, _Data] = {
-        key: feed.values if isinstance(feed, Known) else None for key, feed in bind(graph, feeds).items()
-    }
-    data = []
-    for leaf, _ in outline.inlets:
-        if (key := key_of(leaf)) not in read:
+    bound = bind(outline.placeholders, feeds)
+    read: dict[Key, _Data] = {key: feed.values if isinstance(feed, Known) else None for key, feed in bound.items()}
+    for leaf, key, _, _ in outline.inlets:
+        if key not in read:
             read[key] = read_data(leaf)
-        data.append(read[key])
-    return data
+    return [read[inlet.key] for inlet in outline.inlets]
 
 
-def _summary(data: _Data, sets_shape: bool) -> Hashable:
+def _summary(inlet: Inlet, data: _Data) -> Hashable:
     """All that a plan may know of the data, or None if that is too much to keep."""
     if data is None:
         return ()
     values, written = (data.values, data.written) if isinstance(data, Untyped) else (data, "an array")
-    if sets_shape and values.size > MAX_VALUES:
-        return None
-    return values.dtype, values.shape, written, values.tobytes() if sets_shape else b""
+    if not _shows_values(inlet, values):
+        return values.dtype, values.shape, written
+    return (values.dtype, values.shape, written, values.tobytes()) if values.size <= MAX_VALUES else None
 
 
-def _given(keys: Sequence[Key], outline: Outline, data: Sequence[_Data]) -> dict[Key, Given]:
-    """What inference is told of each inlet, which is no more than its `_summary`."""
-    given: dict[Key, Given] = {}
-    for key, inlet, each in zip(keys, outline.inlets, data, strict=True):
-        if isinstance(each, Untyped):
-            given[key] = Untyped(_own(each.values), each.written) if inlet.sets_shape else UntypedSpec.of(each)
-        elif each is not None:
-            given[key] = Known(_own(each)) if inlet.sets_shape else Spec(each.dtype, each.shape)
-    return given
+def _given(inlet: Inlet, data: Array | Untyped) -> Given:
+    """What inference is told of the data, which is no more than its `_summary`."""
+    if isinstance(data, Untyped):
+        return Untyped(_own(data.values), data.written) if _shows_values(inlet, data.values) else UntypedSpec.of(data)
+    return Known(_own(data)) if _shows_values(inlet, data) else Spec(data.dtype, data.shape)
+
+
+def _shows_values(inlet: Inlet, values: Array) -> bool:
+    return inlet.sets_shape or (inlet.makes_shape and could_be_shape(dtypes.name_of(values.dtype), values.shape))
 
 
 def _own(values: Array) -> Array:

@@ -1,10 +1,16 @@
 """A graph apart from its data: the structure that tells whether two graphs can share a plan."""
 
+import weakref
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from opwire_ops.graph.graph import Graph, output_keys
-from opwire_ops.graph.op import Operand
-from opwire_ops.graph.tensors import Key, Placeholder, Tensor, TensorLike, key_of
+from opwire_ops.graph.op import Op, Operand
+from opwire_ops.graph.tensors import Key, Output, Placeholder, Tensor, TensorLike, key_of, read_data
+from opwire_ops.runtime.folding import shape_makers
+
+_LONG = 8  # nodes from which remembering an outline pays
+_MAX_REMEMBERED = 64
 
 
 class Slot(Tensor):
@@ -15,7 +21,9 @@ class Inlet(NamedTuple):
     """A place at which data enters a graph: a placeholder, or one use of an array, a list or a number."""
 
     leaf: TensorLike
-    sets_shape: bool  # inference reads its values
+    key: Key
+    sets_shape: bool = False  # inference reads its values
+    makes_shape: bool = False  # inference reads them if they could be part of a shape; see folding.py
 
 
 class Outline:
@@ -27,54 +35,79 @@ class Outline:
 
     def __init__(self, graph: Graph) -> None:
         self.inlets: list[Inlet] = []
-        self._numbers = {id(node): number for number, node in enumerate(graph.nodes)}
-        nodes = [
-            (node._name, node._stem, node._argument_values(), list(map(self._operand, node._operands)))
-            for node in graph.nodes
-        ]
+        self._numbers: dict[int | str, int] = {}
+        makers, nodes = shape_makers(graph) if len(graph.nodes) > 1 else (), []
+        for node in graph.nodes:
+            sources = [(operand.label, self._operand(operand, id(node) in makers)) for operand in node._operands]
+            nodes.append((node._name, node._stem, node._argument_values(), sources))
+            self._numbers[id(node)] = len(self._numbers)
         outputs = [self._source(output, key_of(output)) for output in graph.outputs]
-        placeholders = [leaf for leaf in graph.leaves.values() if isinstance(leaf, Placeholder)]
-        if placeholders:
-            setters = graph.shape_setters
-            self.inlets += [Inlet(leaf, key_of(leaf) in setters) for leaf in placeholders]
+        placeholders = _placeholders_of(graph)
+        self.placeholders = Graph(placeholders) if placeholders else _EMPTY  # as a graph, for matching feeds to them
+        setters = graph.shape_setters if placeholders else ()
+        self.inlets += [Inlet(leaf, key_of(leaf), key_of(leaf) in setters) for leaf in placeholders]
         # As text, -0.0 differs from 0.0, the size is plain to see, and Python remembers the hash.
         self.text = repr((nodes, outputs, placeholders))
         self.structure = (self.text, *map(type, graph.nodes))
 
-    def _operand(self, operand: Operand) -> tuple[str, object]:
+    def _operand(self, operand: Operand, of_maker: bool) -> object:
         if _is_fixed(operand):
-            return operand.label, operand.tensor
-        return operand.label, self._source(operand.tensor, operand.key, operand.role.sets_shape)
+            return operand.tensor
+        return self._source(operand.tensor, operand.key, operand.role.sets_shape, of_maker and not operand.role.spec_only)
 
-    def _source(self, tensor: TensorLike, key: Key, sets_shape: bool = False) -> object:
+    def _source(self, tensor: TensorLike, key: Key, *uses: bool) -> object:
         """Where a value comes from: a node's number or a name, with an output's number, or None for the next inlet."""
         if isinstance(key[0], str):
             return key
         if key[0] in self._numbers:
             return self._numbers[key[0]], key[1]
-        self.inlets.append(Inlet(tensor, sets_shape))
+        unchanging = type(tensor) in (bool, int, float)
+        self.inlets.append(Inlet(read_data(tensor) if unchanging else tensor, key, *uses))
         return None
+
+
+_EMPTY = Graph([])
+
+# By the keys of their outputs. An entry goes as soon as one of those does, since its id may then be used again.
+_remembered: dict[tuple[Key, ...], tuple[Outline, list[object]]] = {}
+
+
+def outline_of(outputs: Sequence[TensorLike]) -> Outline:
+    """The outline of the outputs' graph. A long graph that is run again, as a saved one is, is not walked again."""
+    keys = tuple(map(key_of, outputs))
+    if found := _remembered.get(keys):
+        return found[0]
+    graph = Graph(outputs)
+    outline = Outline(graph)
+    if len(graph.nodes) >= _LONG and all(isinstance(output, Op | Output) for output in outputs):
+        if len(_remembered) >= _MAX_REMEMBERED:
+            _remembered.clear()
+        ops = [output.op if isinstance(output, Output) else output for output in outputs]
+        _remembered[keys] = outline, [weakref.ref(op, lambda _: _remembered.pop(keys, None)) for op in ops]
+    return outline
 
 
 def without_data(graph: Graph) -> tuple[Graph, list[Key]]:
     """A copy of the graph that has slots in place of its data, and the copy's key for each inlet of its outline."""
-    copies: dict[Key, TensorLike] = {}
+    placeholders = [Placeholder(leaf.name, leaf.dtype, leaf.shape) for leaf in _placeholders_of(graph)]  # no defaults
+    copies: dict[Key, TensorLike] = {key_of(leaf): leaf for leaf in (*placeholders, *graph.stored.values())}
     slots: list[Slot] = []
 
-    def copy_of(tensor: TensorLike, key: Key) -> TensorLike:
+    def copy_of(key: Key) -> TensorLike:
         if key in copies:
             return copies[key]
-        if isinstance(key[0], str):
-            return tensor
         slots.append(Slot())
         return slots[-1]
 
     for node in graph.nodes:
-        copy = node._with_tensors([x.tensor if _is_fixed(x) else copy_of(x.tensor, x.key) for x in node._operands])
+        copy = node._with_tensors([x.tensor if _is_fixed(x) else copy_of(x.key) for x in node._operands])
         copies.update(zip(output_keys(node), copy._outputs(), strict=True))
-    outputs = [copy_of(output, key_of(output)) for output in graph.outputs]
-    placeholders = [leaf for leaf in graph.leaves.values() if isinstance(leaf, Placeholder)]
+    outputs = [copy_of(key_of(output)) for output in graph.outputs]
     return Graph(outputs), [key_of(leaf) for leaf in (*slots, *placeholders)]
+
+
+def _placeholders_of(graph: Graph) -> list[Placeholder]:
+    return [leaf for leaf in graph.leaves.values() if isinstance(leaf, Placeholder)]
 
 
 def _is_fixed(operand: Operand) -> bool:

@@ -15,9 +15,10 @@ from opwire_ops.core.errors import InvalidArgument, missing_extra, show
 from opwire_ops.core.spec import Spec, bytes_of, concrete, size_of, values_in
 from opwire_ops.graph.feeds import Feeds, check_feed, require_feeds, stored_feeds
 from opwire_ops.graph.graph import Graph, output_keys
-from opwire_ops.graph.inference import Given, Inference
+from opwire_ops.graph.inference import Given
 from opwire_ops.graph.op import Op, Operand
 from opwire_ops.graph.tensors import Key, Stored, key_of
+from opwire_ops.runtime.folding import FoldingInference
 
 Backend: TypeAlias = Literal["auto", "numpy", "numba"]
 
@@ -83,7 +84,7 @@ class Plan:
         for placeholder, feed in stored_feeds(graph, feeds).items():
             check_feed(placeholder, self._stored_spec(key_of(placeholder), feed))
         self.into = into or [None] * len(graph.outputs)
-        self.inference = Inference(graph, feeds, late)
+        self.inference = FoldingInference(graph, feeds, late)
         require_feeds(graph, self.inference.placeholders)
         self.steps = self._needed_steps(uses_numba(backend))
         self.in_place: set[tuple[Key, str | None]] = set()  # the outputs that patch, each with its stored tensor

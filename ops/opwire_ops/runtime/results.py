@@ -15,9 +15,13 @@ from opwire_ops.graph.tensors import Tensor
 Wanted: TypeAlias = Tensor | Sequence[Tensor]
 
 
+def outputs_of(wanted: Wanted) -> list[Tensor]:
+    """Every output of one op, or of a list of ops."""
+    return [output for tensor in _listed(wanted) for output in tensor._outputs()]
+
+
 def graph_of(wanted: Wanted) -> Graph:
-    """The graph of every output of one op, or of a list of ops."""
-    return Graph([output for tensor in _listed(wanted) for output in tensor._outputs()])
+    return Graph(outputs_of(wanted))
 
 
 def _listed(wanted: Wanted) -> Sequence[Tensor]:

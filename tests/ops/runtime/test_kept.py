@@ -14,7 +14,7 @@ from opwire_ops.core.memory import Budget, Lease
 from opwire_ops.runtime import kept
 from opwire_ops.runtime.execution import execute
 from opwire_ops.runtime.planning import Plan
-from opwire_ops.runtime.results import graph_of
+from opwire_ops.runtime.results import graph_of, outputs_of
 from tests.support.samples import EXAMPLES, mapped
 
 
@@ -24,7 +24,7 @@ def _no_earlier_plans():
 
 
 def plan_of(op, feeds=None):
-    return kept.prepare(graph_of(op), feeds, "numpy").plan
+    return kept.prepare(outputs_of(op), feeds, "numpy").plan
 
 
 def outcome(run):
@@ -69,6 +69,10 @@ def random_graph(structure, values, attributes):
     def reshaped(x):
         return ow.Reshape(x, leaf(np.array(pick(attributes, (2, 8), (8, 2), (16, 1)))))
 
+    def regrouped(x):
+        rows = ow.Multiply(ow.Gather(ow.ShapeOf(x), [axis()]), pick(attributes, 1, 2, 4))
+        return ow.Reshape(x, ow.Concat(rows, [-1]))
+
     makers = [
         lambda x, y: ow.Subtract(x, y),
         lambda x, y: ow.Matmul(x, y, transpose_y=pick(attributes, 0, 1)),
@@ -78,6 +82,7 @@ def random_graph(structure, values, attributes):
         lambda x, y: ow.UnsortedSegmentSum(ow.Gather(x, ids()), ids(), leaf(np.array(4))),
         lambda x, y: ow.Add(x, ow.ReduceSum(ow.SegmentMax(y, leaf(np.sort(attributes.integers(3, size=4)))), 0)),
         lambda x, y: ow.Reshape(ow.CumSum(reshaped(x), axis()), ow.ShapeOf(y)),
+        lambda x, y: ow.Reshape(ow.CumSum(regrouped(x), axis()), ow.ShapeOf(y)),
         lambda x, y: ow.Add(x, ow.Moments(y, axis())[pick(attributes, 0, 1)]),
         lambda x, y: ow.Add(x, ow.ReduceSum(ow.Unique(ow.Reshape(y, [-1]))[0])),
         lambda x, y: ow.ScatterAdd(x, ids(), y).named(f"{pick(attributes, 'a', 'b')}{len(tensors)}"),
@@ -156,6 +161,38 @@ class Doubled(ow.Op):
 
 def test_an_op_that_answers_with_its_inputs_spec_is_still_run():
     assert ow.run(ow.Neg(Doubled(ow.ShapeOf(np.ones(3))))).tolist() == [-6]
+
+
+def test_arithmetic_on_shapes_takes_no_steps():
+    x = ow.Placeholder("x", "float64", [None, 6])
+    for rows, parts in (4, 2), (4, 3), (5, 3):
+        op = ow.Reshape(x, ow.Concat(ow.Gather(ow.ShapeOf(x), [0]) * parts, [-1]))
+        feeds = {"x": np.ones((rows, 6))}
+        assert [(step.node.op_name, step.settled) for step in plan_of(op, feeds).steps] == [("reshape", True)]
+        assert ow.run(op, feeds=feeds).shape == (rows * parts, 6 // parts)
+
+
+def test_a_long_graph_sees_what_has_changed_in_its_data_and_then_lets_it_go():
+    x, addend = np.zeros(2), [1.0]
+    first = chain(x, 10)
+    second = ow.Add(first, addend)
+    assert ow.run([first, second])[1].tolist() == [1, 1]
+    x[:], addend[:] = 5, [2, 3]
+    assert ow.run([first, second])[1].tolist() == [7, 8]
+    batch = np.ones(2)
+    ow.run([first, ow.Add(first, batch)])
+    watched = weakref.ref(batch)
+    del batch
+    assert watched() is None
+
+
+def test_a_plan_holds_no_default():
+    table = np.ones(3)
+    assert ow.run(ow.Neg(ow.Placeholder("x", "float64", [3], default=table))).tolist() == [-1] * 3
+    assert ow.run(ow.Neg(ow.Placeholder("x", "float64", [3], default=2 * table))).tolist() == [-2] * 3
+    watched = weakref.ref(table)
+    del table
+    assert watched() is None
 
 
 def test_a_plan_holds_no_tensor():
