@@ -13,11 +13,12 @@ import opwire
 from opwire_ops.core.dtypes import Array
 
 ZIPF = 1.1  # the exponent of skewed ids: the commonest takes about a seventh of the positions
+ALIGNMENT = 64  # bytes, as the peers align their own tensors. NumPy promises 16, and a row then spans one line more
 
 
 @dataclass(frozen=True)
 class Variant:
-    name: str = "as named"
+    name: str = "full size"
     scale: float = 1  # of the positions and of the table's rows alike
     ids: Literal["uniform", "Zipf", "sorted"] = "uniform"
     width: int = 64
@@ -49,9 +50,10 @@ class Workload:
     extra: tuple[Variant, ...] = ()
 
     def variants(self) -> Iterator[Variant]:
-        yield from (Variant("a tenth", scale=0.1), Variant("ten times", scale=10), FLOAT64, *self.extra)
+        yield from (Variant("ten times", scale=10), FLOAT64, *self.extra)
 
 
+TENTH = Variant("a tenth", scale=0.1)
 FLOAT64 = Variant("float64", dtype="float64")
 NEGATIVE = Variant("half negative", negative=True)
 _ORDERS = (Variant("Zipf", ids="Zipf"), Variant("sorted", ids="sorted"))
@@ -60,23 +62,31 @@ _ROWS = (*_ORDERS, *(Variant(f"width {width}", width=width) for width in (1, 3, 
 _random = np.random.default_rng(0)
 
 
+def _aligned(array: Array) -> Array:
+    memory = np.empty(array.nbytes + ALIGNMENT, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, memory, offset=-memory.ctypes.data % ALIGNMENT)
+    copy[...] = array
+    return copy
+
+
 def _data(variant: Variant, *shape: int) -> Array:
-    values: Array = _random.random(shape, np.dtype(variant.dtype))
+    values = _random.random(shape, np.result_type(variant.dtype, np.float32))
     values -= 0.5
-    return values
+    return _aligned(values.astype(variant.dtype, copy=False))
 
 
 def _ids(variant: Variant, height: int, count: int) -> Array:
     if variant.ids == "Zipf":
         weights = np.arange(1, height + 1) ** -ZIPF
-        return _random.choice(height, count, p=weights / weights.sum())
+        return _aligned(_random.choice(height, count, p=weights / weights.sum()))
     ids = _random.integers(height, size=count)
-    return np.sort(ids) if variant.ids == "sorted" else ids
+    return _aligned(np.sort(ids) if variant.ids == "sorted" else ids)
 
 
-def _sums(data: Array, sources: Array, targets: Array, height: int) -> Array:
-    """The table whose row `targets[i]` has `data[sources[i]]` added to it."""
-    matrix = scipy.sparse.coo_array((np.ones(len(sources)), (targets, sources)), (height, len(data)))
+def _sums(data: Array, sources: Array, targets: Array, height: int, weights: Array | None = None) -> Array:
+    """The table whose row `targets[i]` has `weights[i] * data[sources[i]]` added to it."""
+    weights = np.ones(len(sources)) if weights is None else weights.astype(float)
+    matrix = scipy.sparse.coo_array((weights, (targets, sources)), (height, len(data)))
     return np.asarray(matrix @ data.astype(float)).reshape(height, *data.shape[1:])
 
 
@@ -103,10 +113,10 @@ def _tuples(rows: bool, variant: Variant) -> tuple[tuple[int, int], Array, Array
     if rows:
         shape = variant.size(200_000), variant.width
         flat = _ids(variant, shape[0], variant.size(100_000))
-        return shape, flat, flat[:, None]
+        return shape, flat, flat.reshape(-1, 1)
     shape = variant.size(2000), 2000
     flat = _ids(variant, shape[0] * shape[1], variant.size(1_000_000))
-    return shape, flat, np.stack(np.divmod(flat, shape[1]), axis=1)
+    return shape, flat, _aligned(np.stack(np.divmod(flat, shape[1]), axis=1))
 
 
 def _scatter_nd(rows: bool, variant: Variant) -> Job:
@@ -146,21 +156,43 @@ def _mergeadd(variant: Variant) -> Job:
 
 
 def _digamma(variant: Variant) -> Job:
-    x = _random.uniform(0.01, 50, variant.size(4_000_000)).astype(variant.dtype)
+    x = _aligned(_random.uniform(0.01, 50, variant.size(4_000_000)).astype(variant.dtype))
     if variant.negative:
         x[(_random.random(x.size) < 0.5) & (x != np.rint(x))] *= -1  # a negative integer is a pole
     return Job("digamma", (x,), partial(opwire.Digamma, x), lambda: scipy.special.digamma(x.astype(float)), x.nbytes)
 
 
-def _pooling(variant: Variant) -> Job:
+def _bags(variant: Variant) -> tuple[Array, Array, Array, int]:
+    """A table, ids of its rows, the bag of each id, and the number of bags."""
     height, count = variant.size(200_000), variant.size(10_000)
     table, ids = _data(variant, height, variant.width), _ids(variant, height, height)
-    bags = _ids(replace(variant, ids="sorted"), count, height)
+    return table, ids, _ids(replace(variant, ids="sorted"), count, height), count
+
+
+def _pooling(variant: Variant) -> Job:
+    table, ids, bags, count = _bags(variant)
     return Job(
         "pooling",
         (table, ids, bags, count),
         lambda: opwire.UnsortedSegmentSqrtN(opwire.Gather(table, ids), bags, count),
         lambda: _pooled(table, ids, bags, count),
+        table.nbytes + ids.nbytes + bags.nbytes,
+    )
+
+
+def _summed_bags(dtype: str, weighted: bool, variant: Variant) -> Job:
+    table, ids, bags, count = _bags(replace(variant, dtype=dtype))
+    weights = _data(variant, len(ids)) if weighted else None
+
+    def build() -> opwire.Op:
+        rows = opwire.Gather(table, ids)
+        return opwire.UnsortedSegmentSum(rows if weights is None else rows * weights[:, None], bags, count)
+
+    return Job(
+        "summed_bags",
+        (table, ids, bags, count, weights),
+        build,
+        lambda: _sums(table, ids, bags, count, weights),
         table.nbytes + ids.nbytes + bags.nbytes,
     )
 
@@ -177,4 +209,9 @@ WORKLOADS = (
     Workload("mergeadd, 8 x 2M", _mergeadd),
     DIGAMMA,
     POOLING,
+)
+SUMMED_BAGS = (
+    Workload("pooled sums, float32", partial(_summed_bags, "float32", False)),
+    Workload("pooled sums, float32 with weights", partial(_summed_bags, "float32", True)),
+    Workload("pooled sums, float16", partial(_summed_bags, "float16", False)),
 )

@@ -21,7 +21,7 @@ def prepare(_: int) -> str:
 
 def _ways(function: Callable[..., Any], *arrays: Array) -> Ways:
     compiled = jax.jit(function)
-    inputs = [jnp.array(array, np.int32 if array.dtype == np.int64 else None) for array in arrays]
+    inputs = [jnp.array(array, np.int32) if array.dtype == np.int64 else jnp.from_dlpack(array) for array in arrays]
     return {"jit": lambda: compiled(*inputs).block_until_ready()}
 
 

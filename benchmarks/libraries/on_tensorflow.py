@@ -17,7 +17,7 @@ def prepare(threads: int) -> str:
 
 
 def _ways(functions: dict[str, Callable[..., Any]], *arrays: Array) -> Ways:
-    inputs = list(map(tf.constant, arrays))
+    inputs = [tf.experimental.dlpack.from_dlpack(array.__dlpack__()) for array in arrays]
     graphs = {f"{name} as a graph": tf.function(function, autograph=False) for name, function in functions.items()}
     return {name: partial(function, *inputs) for name, function in (functions | graphs).items()}
 

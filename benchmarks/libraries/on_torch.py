@@ -19,7 +19,7 @@ def prepare(threads: int) -> str:
 
 
 def _ways(functions: list[Callable[..., Any]], *arrays: Array) -> Ways:
-    tensors = list(map(torch.tensor, arrays))
+    tensors = list(map(torch.from_numpy, arrays))
     return {function.__name__: partial(function, *tensors) for function in functions}
 
 
@@ -102,7 +102,17 @@ def pooling(table: Array, ids: Array, bags: Array, count: int) -> Ways:
     offsets = np.searchsorted(bags, np.arange(count + 1))
     roots = np.sqrt(np.maximum(np.diff(offsets), 1)).astype(table.dtype)[:, None]
 
-    def summed_bags(table: Tensor, ids: Tensor, offsets: Tensor, roots: Tensor) -> Tensor:
+    def normalised_bags(table: Tensor, ids: Tensor, offsets: Tensor, roots: Tensor) -> Tensor:
         return embedding_bag(ids, table, offsets, mode="sum", include_last_offset=True).div_(roots)
 
-    return _ways([summed_bags], table, ids, offsets, roots)
+    return _ways([normalised_bags], table, ids, offsets, roots)
+
+
+def summed_bags(table: Array, ids: Array, bags: Array, count: int, weights: Array | None) -> Ways:
+    """It is handed the bags' offsets."""
+
+    def summed(table: Tensor, ids: Tensor, offsets: Tensor, weights: Tensor | None = None) -> Tensor:
+        return embedding_bag(ids, table, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True)
+
+    offsets = np.searchsorted(bags, np.arange(count + 1))
+    return _ways([summed], table, ids, offsets, *([] if weights is None else [weights]))
