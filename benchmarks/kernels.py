@@ -26,7 +26,9 @@ SCALES = ((1, 10), (3, 30))  # at 3 times its size, every workload is past a 32 
 SAMPLE = 2000  # of digamma's inputs, twice over, that mpmath computes
 
 
-def headline(workloads: Sequence[Workload], variant: Variant, peers: Peers, rounds: int) -> dict[str, tuple[float, str]]:
+def headline(
+    workloads: Sequence[Workload], variant: Variant, peers: Peers, rounds: int
+) -> dict[str, tuple[float, str]]:
     """Prints the table, and returns each workload's speed with the peer that it is against."""
     columns = [OURS, *libraries.MODULES, COPY]
     print_heading(f"workload, {variant.name} (ms)", *columns, "against the fastest")

@@ -45,7 +45,9 @@ class FoldingInference(Inference):
         results = super()._results_of(node, specs)
         if id(node) not in self._makers or isinstance(node, Formula) or not registry.is_built_in(type(node)):
             return results
-        inputs = [_known_input(spec, operand.role.spec_only) for operand, spec in zip(node._operands, specs, strict=True)]
+        inputs = [
+            _known_input(spec, operand.role.spec_only) for operand, spec in zip(node._operands, specs, strict=True)
+        ]
         if any(each is None for each in inputs) or not all(could_be_shape(x.dtype, x.shape) for x in results):
             return results
         try:

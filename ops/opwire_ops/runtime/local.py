@@ -5,11 +5,11 @@ from typing import Any
 
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.memory import Budget, Lease, default_limit
-from opwire_ops.graph.feeds import Feeds, with_defaults
+from opwire_ops.graph.feeds import Feeds
 from opwire_ops.runtime.execution import execute
 from opwire_ops.runtime.kept import prepare
 from opwire_ops.runtime.planning import Backend
-from opwire_ops.runtime.results import Wanted, deliver, destinations, graph_of
+from opwire_ops.runtime.results import Wanted, deliver, destinations, outputs_of
 
 
 def run(ops: Wanted, *, feeds: Feeds | None = None, out: Any = None, backend: Backend = "auto") -> Any:
@@ -27,8 +27,7 @@ def run(ops: Wanted, *, feeds: Feeds | None = None, out: Any = None, backend: Ba
     Raises:
         OpwireError: The subclass that a server would answer with, such as `ShapeMismatch` or `IndexOutOfRange`.
     """
-    graph = graph_of(ops)
-    plan, data = prepare(graph, with_defaults(graph, feeds), backend)
+    plan, data = prepare(outputs_of(ops), feeds, backend)
     targets = destinations(out, len(plan.graph.outputs))
     outputs = execute(plan, Lease(Budget(default_limit())), late=data)
     return deliver(ops, _unshared(outputs, data.values()), targets)

@@ -53,7 +53,9 @@ class Outline:
     def _operand(self, operand: Operand, of_maker: bool) -> object:
         if _is_fixed(operand):
             return operand.tensor
-        return self._source(operand.tensor, operand.key, operand.role.sets_shape, of_maker and not operand.role.spec_only)
+        return self._source(
+            operand.tensor, operand.key, operand.role.sets_shape, of_maker and not operand.role.spec_only
+        )
 
     def _source(self, tensor: TensorLike, key: Key, *uses: bool) -> object:
         """Where a value comes from: a node's number or a name, with an output's number, or None for the next inlet."""
