@@ -175,20 +175,29 @@ def leading(_: Any, conditions: Any) -> Any:
     """How many lanes are true before the first that is not."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.zext(builder.bitcast(args[0], ir.IntType(conditions.count)), ir.IntType(64))
-        return builder.cttz(builder.not_(bits), cgutils.true_bit)
+        return builder.cttz(builder.not_(_as_bits(builder, args[0])), cgutils.true_bit)
 
     return types.int64(conditions), emit
+
+
+def _as_bits(builder: Any, conditions: Any) -> Any:
+    return builder.zext(builder.bitcast(conditions, ir.IntType(conditions.type.count)), ir.IntType(64))
+
+
+def _integer_function(emit: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """An intrinsic of one argument that gives an int64."""
+    return intrinsic(lambda _, x: (types.int64(x), lambda context, builder, signature, args: emit(builder, *args)))
+
+
+true_lanes = _integer_function(_as_bits)  # with a bit for each, the first lane's lowest
+count_true = _integer_function(lambda builder, conditions: builder.ctpop(_as_bits(builder, conditions)))
+lowest_bit = _integer_function(lambda builder, bits: builder.cttz(bits, cgutils.true_bit))
 
 
 @intrinsic
-def count_true(_: Any, conditions: Any) -> Any:
-    """How many lanes are true."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.ctpop(builder.zext(builder.bitcast(args[0], ir.IntType(conditions.count)), ir.IntType(64)))
-
-    return types.int64(conditions), emit
+def lane_at(_: Any, lanes: Any, position: Any) -> Any:
+    """The number in one lane."""
+    return lanes.dtype(lanes, types.int64), lambda context, builder, signature, args: builder.extract_element(*args)
 
 
 def _across(name: str, lanes: Any, *start: float) -> Any:
@@ -236,6 +245,7 @@ def _conversion(target: Any, bits_of: Any = None) -> Callable[..., Any]:
     return intrinsic(lambda _, value: (shaped(target, value)(value), emit))
 
 
+as_float32 = _conversion(types.float32)
 as_float64 = _conversion(types.float64)
 bits_of_float64 = _conversion(types.int64, bits_of=types.float64)
 float64_of_bits = _conversion(types.float64, bits_of=types.int64)
