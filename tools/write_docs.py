@@ -73,7 +73,7 @@ def family_page(family: str, ops: list[type[Op]]) -> str:
 def supported_nodes() -> str:
     tables = {
         f"**ONNX**, opsets 1 to {onnx.NEWEST_OPSET}": named.lowerings("onnx", onnx.LOWERINGS),
-        "**TensorFlow**": named.lowerings("tensorflow", tensorflow.LOWERINGS),
+        "**TensorFlow**": tensorflow.lowerings(),
     }
     lists = [f"{lead}: {', '.join(f'`{kind}`' for kind in sorted(types))}." for lead, types in tables.items()]
     return "\n\n".join(textwrap.fill(text, 120) for text in lists)

@@ -18,15 +18,27 @@ if TYPE_CHECKING:
 def import_model(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The saved graph's name.")],
     model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="An ONNX model, or a frozen TensorFlow GraphDef (.pb or .pbtxt).")
+        Path,
+        typer.Argument(
+            metavar="MODEL",
+            help="An ONNX model, the folder of a TensorFlow SavedModel, or a frozen GraphDef (.pb or .pbtxt).",
+        ),
     ],
     output: Annotated[
         list[str] | None,
         typer.Option(
             "--output",
             metavar="NAME",
-            help="An output to keep; it may be repeated. Default: all of an ONNX model's, "
-            "or the TensorFlow nodes that nothing consumes.",
+            help="An output to keep; it may be repeated. Default: all of an ONNX model's or of a signature's, "
+            "or a GraphDef's nodes that nothing consumes.",
+        ),
+    ] = None,
+    signature: Annotated[
+        str | None,
+        typer.Option(
+            "--signature",
+            metavar="NAME",
+            help="The signature of a SavedModel. Default: its only one, or else serving_default.",
         ),
     ] = None,
     url: Url = None,
@@ -38,19 +50,21 @@ def import_model(
     from opwire_app.cli.publishing import publish
 
     check_stored_name(name)
-    outputs = _read(model, output)
+    outputs = _read(model, output, signature)
     with connect(url) as client:
         print_table([graph_row(publish(client, name, outputs))])
 
 
-def _read(model: Path, wanted: list[str] | None) -> dict[str, "Op"]:
+def _read(model: Path, wanted: list[str] | None, signature: str | None) -> dict[str, "Op"]:
     from opwire_ops.graph.model import Model
     from opwire_ops.importers.onnx import from_onnx
-    from opwire_ops.importers.tensorflow import from_tensorflow
+    from opwire_ops.importers.tensorflow import KERAS_SUFFIXES, from_tensorflow, saved_model_file
 
-    if model.suffix in (".pb", ".pbtxt") or (model / "saved_model.pb").is_file():
+    if model.suffix in (".pb", ".pbtxt", *KERAS_SUFFIXES) or saved_model_file(model):
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # silences TensorFlow's notes on CPUs and GPUs
-        return from_tensorflow(model, wanted or None)
+        return from_tensorflow(model, wanted or None, signature=signature)
+    if signature is not None:
+        raise InvalidArgument(f"--signature is for a SavedModel, and {show(str(model))} has no saved_model.pb")
     outputs = from_onnx(model)
     for name in wanted or ():
         if name not in outputs:

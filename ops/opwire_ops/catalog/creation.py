@@ -57,7 +57,7 @@ class OnesAs(ZerosLike, name="ones_as", tensorflow=["OnesLike"]):
         return [np.ones(concrete(x.shape), dtypes.NUMPY[str(self.dtype or x.dtype)])]
 
 
-class Fill(Formula, name="fill"):
+class Fill(Formula, name="fill", tensorflow=["Fill"]):
     """A tensor of `shape` that has `value` everywhere, cast to `dtype` if that is given.
 
     In a descriptor, a value in tArgs gives float32, and one in iArgs gives int32.
@@ -181,7 +181,7 @@ class SizeAt(_Measure, name="size_at"):
         return shape[axis_of(self.axis, len(shape))]
 
 
-class Rank(_Measure, name="rank"):
+class Rank(_Measure, name="rank", tensorflow=["Rank"]):
     """The number of axes of `x`, as int32."""
 
     _dtype = "int32"
@@ -207,7 +207,7 @@ class BroadcastDynamicShape(Op, name="broadcast_dynamic_shape", tensorflow=["Bro
         return [np.array(broadcast(x=shape_in("x", Known(x)), y=shape_in("y", Known(y))), x.dtype)]
 
 
-class LinSpace(Formula, name="lin_space"):
+class LinSpace(Formula, name="lin_space", tensorflow=["LinSpace"]):
     """`num` evenly spaced values from `start` to `stop`, with both ends, cast to `dtype` if that is given.
 
     In a descriptor, ends in tArgs give float32.

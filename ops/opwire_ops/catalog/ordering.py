@@ -92,7 +92,7 @@ class ArgSort(_Sorting, name="argsort"):
         return [self._keys(x).argsort(self.axis, stable=True) if x.size else np.empty(x.shape, np.int64)]
 
 
-class NthElement(Formula, name="nth_element"):
+class NthElement(Formula, name="nth_element", tensorflow=["NthElement"]):
     """The value that would have index `n` if the last axis of `x` were sorted, or with `reverse` sorted downward."""
 
     x: Data

@@ -25,6 +25,10 @@ def size_along(x: Value, axis: Integers) -> Value:
     return gather(shapes.shape_of(x), shapes.scalar(integers(axis)))
 
 
+def positions_along(x: Value, axis: Integers) -> Value:
+    return apply(ops.Range, 0, size_along(x, axis))
+
+
 def sliced(x: Value, axes: Integers, starts: Integers, stops: Integers, steps: Integers | None = None) -> Value:
     """Python's `start:stop:step` along each of `axes`."""
     axes = shapes.vector(axes)
@@ -50,7 +54,7 @@ def element_tuples(indices: Value, axis: int) -> Value:
     along, shape = axis_of(axis, indices.rank), shapes.shape_of(indices)
 
     def coordinate(own: int) -> Value:
-        positions = apply(ops.Range, 0, size_along(indices, own))
+        positions = positions_along(indices, own)
         return shapes.broadcast_to(shapes.expand_dims(positions, range(1, indices.rank - own)), shape)
 
     return shapes.stack([integers(indices) if own == along else coordinate(own) for own in range(indices.rank)], -1)

@@ -41,6 +41,10 @@ class Value:
         return len(self.spec.shape)
 
     @property
+    def is_constant(self) -> bool:
+        return isinstance(self.tensor, np.ndarray)
+
+    @property
     def literal(self) -> Any:
         """A constant as a Python number or list, or else None."""
         return self.tensor.tolist() if isinstance(self.tensor, np.ndarray) else None
@@ -122,8 +126,9 @@ def apply(kind: type[Op], /, *inputs: Any, **arguments: Any) -> Value:
 
 def apply_all(kind: type[Op], /, *inputs: Any, **arguments: Any) -> list[Value]:
     """Each output of an op, as a constant if it can be computed now."""
-    op = kind(*(x.tensor if isinstance(x, Value) else x for x in inputs), **arguments)
-    operands = _operands(op, [x for x in inputs if isinstance(x, Value)])
+    op = kind(*map(_tensor_of, inputs), **arguments)
+    listed = (x for each in inputs for x in (each if isinstance(each, tuple) else [each]))
+    operands = _operands(op, [x for x in listed if isinstance(x, Value)])
     specs = [x.spec for x in operands]
     results = op._infer(*op._for_hooks(specs))
     if all(isinstance(x.tensor, np.ndarray) for x in operands) and (arrays := folding.fold(op, specs, results)):
@@ -134,6 +139,11 @@ def apply_all(kind: type[Op], /, *inputs: Any, **arguments: Any) -> list[Value]:
         constant(spec.values) if _is_whole(spec) else Value(tensor, spec, seen, tuple(operands))
         for tensor, spec, seen in zip(op, results, inferred, strict=True)
     ]
+
+
+def _tensor_of(x: Any) -> Any:
+    """A tuple is for a field that takes several tensors."""
+    return tuple(map(_tensor_of, x)) if isinstance(x, tuple) else x.tensor if isinstance(x, Value) else x
 
 
 def _is_whole(spec: Spec) -> TypeGuard[Known]:

@@ -63,7 +63,7 @@ def lower(
     """
     producers = _producers(nodes)
     order = _in_order(producers, outputs.values(), advice)
-    placeholders = _lower_inputs(producers[name] for name in inputs)
+    placeholders = _lower_inputs(producers, inputs)
     try:
         values = _lower_model(order, placeholders)
     except OpwireError:
@@ -98,12 +98,12 @@ def check_nesting(depth: int, nodes: int) -> None:
         raise InvalidArgument(f"the model's functions and branches come to over {MAX_INLINED_NODES:,} nodes")
 
 
-def _lower_inputs(nodes: Iterable[Node]) -> dict[str, Value]:
+def _lower_inputs(producers: Mapping[str, Node], names: Iterable[str]) -> dict[str, Value]:
     """The inputs that can be placeholders. Any other fails later, and only if an output needs it."""
     values: dict[str, Value] = {}
-    for node in nodes:
+    for name in names:
         with suppress(OpwireError):
-            values |= _lower(node, [])
+            values[name] = _lower_model(_in_order(producers, [name], {}), {})[name]  # a default may have nodes too
     return values
 
 

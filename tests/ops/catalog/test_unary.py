@@ -64,3 +64,11 @@ def test_check_numerics_names_the_first_bad_value(dtype):
         run(opwire.build("check_numerics", [x], s_args=["the loss"]))
     with pytest.raises(opwire.InvalidArgument, match="check_numerics: x = nan is not finite"):
         run(opwire.CheckNumerics(x[1, 1]))
+
+
+@floats
+@pytest.mark.parametrize(("op", "slope"), [(opwire.Sqrt, 0.25), (opwire.Rsqrt, -1 / 16), (opwire.Reciprocal, -1 / 16)])
+def test_a_discarded_root_or_reciprocal_gives_no_gradient(op, slope, dtype):
+    x = rounded([0, -1, 4, 0], dtype)
+    kept = opwire.Select([False, False, True, True], op(x), 0)
+    assert_same(run(opwire.grad(kept, x)), rounded([0, 0, slope, slope * math.inf], dtype))

@@ -89,7 +89,7 @@ class ThresholdedRelu(ExactUnary, name="thresholdedrelu"):
         return {"x": ops.Select(ops.LessEqual(self.x, self.cutoff), 0, seed)}
 
 
-class Lrelu(Unary, name="lrelu", synonyms=["leakyrelu"], onnx=["LeakyRelu"]):
+class Lrelu(Unary, name="lrelu", synonyms=["leakyrelu"], onnx=["LeakyRelu"], tensorflow=["LeakyRelu"]):
     """The leaky `relu`: `x` where it is positive, and `alpha * x` elsewhere. The gradient at 0 is `alpha`."""
 
     alpha: TArg = 0.01

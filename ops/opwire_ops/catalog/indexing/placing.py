@@ -112,7 +112,7 @@ def _width(lengths: Array, least: int) -> int:
     return max(int(lengths.max(initial=0)), least)
 
 
-class Where(Op, name="Where"):
+class Where(Op, name="Where", tensorflow=["Where"]):
     """The int64 coordinates of the values of `condition` that are true or not zero, one row each, in C order.
 
     Given `x` and `y`, it is instead `x` where the condition holds and `y` elsewhere. The three broadcast as in
@@ -171,7 +171,7 @@ def _row_shape(name: str, data: Spec, index_name: str, indices: Spec) -> Shape:
     return row
 
 
-class DynamicPartition(Op, name="dynamic_partition"):
+class DynamicPartition(Op, name="dynamic_partition", tensorflow=["DynamicPartition"]):
     """The rows of `data` dealt to `num_partitions` outputs, in order: output `i` has those whose partition is `i`.
 
     The shape of `data` begins with that of `partitions`. A negative partition drops its row.

@@ -156,7 +156,7 @@ class _Padding(_Copying):
         return 0 if self._mode == _CONSTANT else size * x.itemsize // 2  # NumPy copies a border before it writes it
 
 
-class Pad(_Padding, name="pad"):
+class Pad(_Padding, name="pad", tensorflow=["Pad", "PadV2"]):
     """`x` with `paddings[i][0]` more values before it on each axis `i`, and `paddings[i][1]` after it.
 
     In `mode` 0 the new values are `value`, or else zeros. In mode 1 (reflect) they mirror `x` without its edge, and
@@ -206,7 +206,7 @@ class MirrorPad(_Padding, name="mirror_pad"):
         return _SYMMETRIC if self.symmetric else _REFLECT
 
 
-class Reverse(Op, name="reverse", synonyms=["reverse_v2"]):
+class Reverse(Op, name="reverse", synonyms=["reverse_v2"], tensorflow=["ReverseV2"]):
     """`x` with its values in the opposite order along each of `axes`. An empty list of axes reverses nothing."""
 
     x: Data
@@ -260,7 +260,7 @@ class ReverseSequence(Op, name="reverse_sequence"):
         return {"x": ReverseSequence(seed, self.lengths, self.seq_axis, self.batch_axis)}
 
 
-class Roll(_Copying, name="roll"):
+class Roll(_Copying, name="roll", tensorflow=["Roll"]):
     """`x` moved forward by `shifts` along `axes`. Values that pass the end come back at the start.
 
     `shifts` is one number, or a number for each of `axes`. With no axes, `x` is rolled as if it were flat.

@@ -105,7 +105,7 @@ class Lu(MatrixFunction, name="lu"):
         return n**3
 
 
-class Qr(MatrixFunction, name="qr"):
+class Qr(MatrixFunction, name="qr", tensorflow=["Qr"]):
     """`Q` with orthonormal columns and the upper triangular `R`, such that `Q @ R == x`, for each matrix of `x`.
 
     `Q` has as many columns as the shorter side of `x`, or with `full_matrices` is square.
@@ -137,7 +137,7 @@ class Qr(MatrixFunction, name="qr"):
         return 8 * rows * min(rows, columns) * (max(rows, columns) if self.full_matrices else columns)
 
 
-class Svd(MatrixFunction, name="svd"):
+class Svd(MatrixFunction, name="svd", tensorflow=["Svd"]):
     """The singular values `s` of each matrix of `x`, greatest first, and with `compute_uv` also `u` and `v`.
 
     `x == u @ diag(s) @ v.T`: the third output is not transposed, as NumPy's is. `u` and `v` have a column for each

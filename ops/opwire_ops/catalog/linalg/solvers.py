@@ -62,7 +62,7 @@ def _system_gradients(system: "Solve | TriangularSolve", seed: Tensor) -> tuple[
     return -ops.Matmul(left, right, transpose_y=1), db
 
 
-class Solve(_System, name="solve"):
+class Solve(_System, name="solve", tensorflow=["MatrixSolve"]):
     """The `x` with `a @ x == b`, or with `adjoint` `a.T @ x == b`, for each square matrix of `a`.
 
     `b` has a matrix for each of them, with a column for each system. A matrix that elimination finds exactly singular
@@ -86,7 +86,7 @@ class Solve(_System, name="solve"):
         return {"a": da, "b": db}
 
 
-class TriangularSolve(_System, name="triangular_solve"):
+class TriangularSolve(_System, name="triangular_solve", tensorflow=["MatrixTriangularSolve"]):
     """As `solve`, reading only the `lower` triangle of `a`, or else the upper. A zero on its diagonal is an error."""
 
     lower: BArg = True
@@ -114,7 +114,7 @@ class TriangularSolve(_System, name="triangular_solve"):
         return {"a": ops.MatrixBandPart(da, -1, 0) if self.lower else ops.Triu(da), "b": db}
 
 
-class Lstsq(_System, name="lstsq", synonyms=["MatrixSolveLs"]):
+class Lstsq(_System, name="lstsq", synonyms=["MatrixSolveLs"], tensorflow=["MatrixSolveLs"]):
     """The `x` with the least `sum((a @ x - b) ** 2) + l2_regularizer * sum(x ** 2)`, for each matrix of `a` and `b`.
 
     Of several such `x` it is the shortest. With `fast` off, `l2_regularizer` is ignored; nothing else changes.

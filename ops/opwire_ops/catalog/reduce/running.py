@@ -52,7 +52,7 @@ class _Running(Op):
         return CumSum(terms, self.axes, self.exclusive, not self.reverse)
 
 
-class CumSum(_Running, name="cumsum"):
+class CumSum(_Running, name="cumsum", tensorflow=["Cumsum"]):
     """The running total of `x` along `axes`. Several axes count as one, in C order, as all do if none is given.
 
     With `exclusive`, each total leaves out its own element. With `reverse`, the totals run from the end.
@@ -68,7 +68,7 @@ class CumSum(_Running, name="cumsum"):
         return {"x": self._later_total(seed)}
 
 
-class CumProd(_Running, name="cumprod"):
+class CumProd(_Running, name="cumprod", tensorflow=["Cumprod"]):
     """The running product of `x` along `axes`, with the arguments of `cumsum`."""
 
     _fold = np.multiply

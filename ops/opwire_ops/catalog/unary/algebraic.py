@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opwire_ops import catalog as ops
 from opwire_ops.catalog.elementwise import ExactUnary, Stepwise, Unary
 from opwire_ops.core.dtypes import Array
 from opwire_ops.graph.op import Example, Gradients
@@ -59,7 +60,15 @@ class Cube(Unary, name="cube"):
         return 3 * Square(x)
 
 
-class Reciprocal(Unary, name="Reciprocal", onnx=["Reciprocal"], tensorflow=["Reciprocal"]):
+class _Singular(Unary):
+    """A function with no finite slope at 0. A result that a `select` discards gives no gradient, not even a NaN."""
+
+    def _vjp(self, seed: Tensor) -> Gradients:
+        is_discarded = ops.Equals(seed, 0) & (ops.Equals(self.x, 0) | ops.IsNan(self))
+        return Unary._vjp(self.replace(x=ops.Select(is_discarded, 1, self.x)), seed)
+
+
+class Reciprocal(_Singular, name="Reciprocal", onnx=["Reciprocal"], tensorflow=["Reciprocal"]):
     """`1 / x`, which is float64 for integers."""
 
     _function = np.reciprocal
@@ -77,10 +86,11 @@ class Sqrt(Unary, name="sqrt", onnx=["Sqrt"], tensorflow=["Sqrt"]):
     examples = [Example(x=[4, 9], result=[2.0, 3.0])]
 
     def _vjp(self, seed: Tensor) -> Gradients:
-        return {"x": seed / (2 * self)}
+        is_discarded = ops.Equals(seed, 0) & ~ops.Greater(self, 0)  # as in `_Singular`
+        return {"x": seed / ops.Select(is_discarded, 1, 2 * self)}
 
 
-class Rsqrt(Unary, name="rsqrt", tensorflow=["Rsqrt"]):
+class Rsqrt(_Singular, name="rsqrt", tensorflow=["Rsqrt"]):
     """`1 / sqrt(x)`."""
 
     examples = [Example(x=[4, 16], result=[0.5, 0.25])]

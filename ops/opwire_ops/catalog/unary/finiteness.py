@@ -31,7 +31,7 @@ class IsFinite(Predicate, ExactUnary, name="isfinite", tensorflow=["IsFinite"]):
     examples = [Example(x=[0.0, 1.5], result=[True, True])]
 
 
-class CheckNumerics(ExactUnary, name="check_numerics"):
+class CheckNumerics(ExactUnary, name="check_numerics", tensorflow=["CheckNumerics"]):
     """`x`, provided that all of it is finite. If not, the error names the first bad value, after `message`."""
 
     message: SArg | None = None

@@ -1,41 +1,58 @@
-"""A GraphDef as nodes to lower."""
+"""A GraphDef, or a signature of a SavedModel, as nodes to lower."""
 
-import math
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from opwire_ops.core import dtypes
-from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, show, suggest
-from opwire_ops.core.spec import Shape, concrete, parse_shape, text
+from opwire_ops.core.errors import InvalidArgument, show
+from opwire_ops.graph.model import Model
 from opwire_ops.graph.op import Op
-from opwire_ops.importers import indexing, named, shapes, walk
+from opwire_ops.importers import walk
 from opwire_ops.importers.files import not_a, read_message
-from opwire_ops.importers.tensorflow.nodes import ADVICE, FREEZE, LOWERINGS
-from opwire_ops.importers.values import Value, constant
+from opwire_ops.importers.tensorflow import KERAS_SUFFIXES, saved_model, saved_model_file
+from opwire_ops.importers.tensorflow.attributes import decoded
+from opwire_ops.importers.tensorflow.functions import Endpoint, Library, Node, Scope, call, run_for
+from opwire_ops.importers.tensorflow.nodes import ADVICE, changes_variable, lowerings
+from opwire_ops.importers.values import Value
 
 _KIND = "a frozen TensorFlow GraphDef"
-_REFERENCE = re.compile(r"(.*?)(?::([0-9]{1,9}))?", re.DOTALL)
+_INPUTS = ("Placeholder", "PlaceholderWithDefault")
 _NEVER_RESULTS = ("Assert", "Const", "NoOp", "Placeholder")
 
 
-def import_graph(source: object, outputs: str | Sequence[str] | None) -> dict[str, Op]:
+def import_graph(source: object, outputs: str | Sequence[str] | None, signature: str | None) -> Model[Op]:
+    wanted = None if outputs is None else _names(outputs)
+    if isinstance(source, str | PathLike) and (path := saved_model_file(Path(source))):
+        return _import_signature(path, wanted, signature)
+    if signature is not None:
+        raise InvalidArgument("only a SavedModel has signatures, and this is a GraphDef")
     graph = _load(source)
-    wanted = _unconsumed(graph) if outputs is None else [outputs] if isinstance(outputs, str) else outputs
-    if not isinstance(wanted, Sequence) or not wanted or not all(isinstance(name, str) for name in wanted):
-        raise InvalidArgument(f"outputs must be the names of one or more nodes, got {show(wanted)}")
-    names = [node.name for node in graph.node]
-    for name, _ in map(_split, wanted):
-        if name not in names:
-            raise InvalidArgument(f"the graph has no node {show(name)}{suggest(name, names)}")
-    return walk.lower(_nodes(graph, wanted), {name: _tensor(name) for name in wanted}, ADVICE)
+    results = {name: Endpoint.parse(name) for name in wanted or _names(_unconsumed(graph))}
+    inputs = {Endpoint(node.name): (node.name, node.attr) for node in graph.node if node.op in _INPUTS}
+    return _Reader(graph).lower(results, inputs, {})
+
+
+def _names(outputs: object) -> list[str]:
+    listed = [outputs] if isinstance(outputs, str) else outputs
+    if not isinstance(listed, Sequence) or not listed or not all(isinstance(name, str) for name in listed):
+        raise InvalidArgument(f"outputs must be the names of one or more nodes, got {show(listed)}")
+    return list(listed)
+
+
+def _import_signature(path: Path, wanted: list[str] | None, name: str | None) -> Model[Op]:
+    meta = saved_model.meta_graph(path)
+    signature, reader = saved_model.signature_of(meta, name), _Reader(meta.graph_def)
+    inputs = {
+        endpoint: (key, saved_model.as_attributes(signature.inputs[key]))
+        for key, endpoint in saved_model.endpoints(signature.inputs).items()
+    }
+    variables = saved_model.variables(meta, reader.library, path)
+    return reader.lower(saved_model.endpoints(signature.outputs, wanted), inputs, variables)
 
 
 def _load(source: object) -> Any:
@@ -43,11 +60,14 @@ def _load(source: object) -> Any:
         return source
     if not isinstance(source, str | PathLike):
         raise InvalidArgument(
-            f"expected a GraphDef, as from graph.as_graph_def(), or the path of one, got a {type(source).__name__}"
+            "expected a SavedModel's folder, or a GraphDef, as from graph.as_graph_def(), or the path of one, "
+            f"got a {type(source).__name__}"
         )
     graph, path = tf.compat.v1.GraphDef(), Path(source)
-    if path.name == "saved_model.pb" or (path / "saved_model.pb").is_file():
-        raise InvalidArgument(f"{show(str(path))} is a SavedModel, expected {_KIND}: {FREEZE}")
+    if path.is_dir():
+        raise InvalidArgument(f"{show(str(path))} is not a SavedModel, since it has no saved_model.pb")
+    if path.suffix in KERAS_SUFFIXES:
+        raise InvalidArgument(f"{show(str(path))} is a Keras model: call its export(folder), and import that folder")
     read_message(path, graph, _KIND, as_text=path.suffix == ".pbtxt")
     if not graph.node or not all(node.op for node in graph.node):
         raise not_a(_KIND, path)
@@ -58,88 +78,72 @@ def _unconsumed(graph: Any) -> list[str]:
     # `versions` is written last. Without it, the nodes that we see last may not be the graph's last.
     if not graph.HasField("versions"):
         raise InvalidArgument("the graph has no versions, so it may be truncated; if it is whole, name its outputs")
-    consumed = {_split(reference.removeprefix("^"))[0] for node in graph.node for reference in node.input}
+    consumed = {Endpoint.parse(reference).node for node in graph.node for reference in node.input}
     return [node.name for node in graph.node if node.name not in consumed and node.op not in _NEVER_RESULTS]
 
 
-def _split(reference: str) -> tuple[str, int]:
-    match = _REFERENCE.fullmatch(reference)
-    assert match
-    return match[1], int(match[2] or 0)
+def _require_no_writes(types: Iterable[str]) -> None:
+    """No output reads a write, so it would be skipped, and what then reads the variable would be wrong."""
+    if writes := sorted(filter(changes_variable, types)):
+        raise InvalidArgument(
+            f"the model has unsupported node types: {', '.join(writes)}; "
+            "they change variables, which are constants here, so export the model for inference"
+        )
 
 
-def _tensor(reference: str) -> str:
-    return "{}:{}".format(*_split(reference))
+class _Reader:
+    """Turns the nodes of one GraphDef, and of its functions, into the walk's nodes."""
 
+    def __init__(self, graph: Any) -> None:
+        self.library = Library(graph)
+        self._graph = graph
+        self._lowerings = lowerings()
 
-def _data_inputs(node: Any) -> list[str]:
-    """The node's inputs without its control inputs. In a frozen graph, those only order assertions."""
-    return [reference for reference in node.input if not reference.startswith("^")]
+    def lower(
+        self,
+        outputs: Mapping[str, Endpoint],
+        inputs: Mapping[Endpoint, tuple[str, Mapping[str, Any]]],
+        variables: Mapping[Endpoint, Callable[[], Value]],
+    ) -> Model[Op]:
+        """The ops of `outputs`. Each of `inputs` has the name of its feed, and the attributes of a placeholder."""
+        running = run_for(self._graph, map(str, [*outputs.values(), *inputs]))
+        _require_no_writes(self.library.extent(running).types)
+        scope = Scope(self.library, running)
+        nodes, results = list(scope.inlined()), {key: scope.endpoint(str(x)) for key, x in outputs.items()}
+        defaults = {Endpoint(node.name): node.inputs for node in nodes if node.type == "PlaceholderWithDefault"}
+        sources = [walk.Node(x.node, "Variable", [], {0: str(x)}, read, dict) for x, read in variables.items()]
+        for x, (name, attributes) in inputs.items():
+            sources.append(self._walked(Node(name, "Placeholder", defaults.get(x, []), attributes), {0: str(x)}))
+        others = self._to_lower(nodes, results.values(), replaced={*inputs, *variables})
+        return walk.lower([*sources, *others], {key: str(x) for key, x in results.items()}, ADVICE, map(str, inputs))
 
+    def _to_lower(
+        self, nodes: Sequence[Node], results: Iterable[Endpoint], replaced: Container[Endpoint] = ()
+    ) -> list[walk.Node]:
+        outputs: defaultdict[str, dict[int, str]] = defaultdict(dict)  # only a node's readers name its outputs
+        for endpoint in [*results, *(each for node in nodes for each in node.inputs)]:
+            if endpoint not in replaced:
+                outputs[endpoint.node][endpoint.position] = str(endpoint)
+        return [self._walked(node, outputs[node.name]) for node in nodes]
 
-def _nodes(graph: Any, wanted: Sequence[str]) -> Iterator[walk.Node]:
-    outputs: defaultdict[str, dict[int, str]] = defaultdict(dict)  # only a node's readers name its outputs
-    for reference in [*wanted, *(each for node in graph.node for each in _data_inputs(node))]:
-        name, position = _split(reference)
-        outputs[name][position] = _tensor(reference)
-    lowerings = named.lowerings("tensorflow", LOWERINGS)
-    for node in graph.node:
-        inputs, lowering = list(map(_tensor, _data_inputs(node))), lowerings.get(node.op)
-        yield walk.Node(node.name, node.op, inputs, outputs[node.name], lowering, partial(_attributes, node))
+    def _walked(self, node: Node, outputs: Mapping[int, str]) -> walk.Node:
+        inputs, lowering = list(map(str, node.inputs)), self._lowerings.get(node.type)
+        return walk.Node(node.name, node.type, inputs, outputs, lowering, partial(self._attributes, node))
 
+    def _attributes(self, node: Node) -> dict[str, Any]:
+        """The node's attributes, without the underscored ones, which are notes for TensorFlow's own tools."""
+        definition = self.library.definition(node.type)
+        declared = definition.attr if definition else ()
+        defaults = {each.name: each.default_value for each in declared if each.HasField("default_value")}
+        return {"name": node.name} | {
+            key: partial(self._branch, node, each.func.name) if each.HasField("func") else decoded(each)
+            for key, each in (defaults | dict(node.attributes)).items()
+            if not key.startswith("_")
+        }
 
-def _attributes(node: Any) -> dict[str, Any]:
-    """The node's attributes, without the underscored ones, which are notes for TensorFlow's own tools."""
-    return {"name": node.name} | {key: _attribute(each) for key, each in node.attr.items() if not key.startswith("_")}
-
-
-def _attribute(attribute: Any) -> Any:
-    match kind := attribute.WhichOneof("value"):
-        case "s":
-            return attribute.s.decode()
-        case "type":
-            return _dtype(attribute.type)
-        case "shape":
-            return _shape(attribute.shape)
-        case "tensor":
-            return _constant(attribute.tensor)
-        case "list":
-            return list(attribute.list.i)  # no lowering reads another kind of list
-        case _:
-            return getattr(attribute, kind)
-
-
-def _dtype(code: int) -> str:
-    name: str = tf.as_dtype(code).name
-    if name == "resource":
-        raise InvalidArgument(f"it is a variable: {FREEZE}")
-    if name not in dtypes.ALL:
-        raise DtypeMismatch(f"dtype {name} is not one of {', '.join(dtypes.ALL)}")
-    return name
-
-
-def _shape(shape: Any) -> Shape | None:
-    return None if shape.unknown_rank else tuple(None if dim.size < 0 else dim.size for dim in shape.dim)
-
-
-def _constant(tensor: Any) -> Value:
-    """A tensor may list fewer elements than it has: its last one, or else zero, fills the rest.
-
-    That filling is left to an op, which is only folded if it is small.
-    """
-    dtype, shape = _dtype(tensor.dtype), concrete(parse_shape([x.size for x in tensor.tensor_shape.dim]))
-    size = math.prod(shape)
-    listed = max((len(values) for field, values in tensor.ListFields() if field.name.endswith("_val")), default=0)
-    if tensor.tensor_content or listed >= size:
-        try:
-            return constant(tf.make_ndarray(tensor))
-        except ValueError:
-            raise InvalidArgument(f"its data does not fill its shape {text(shape)}") from None
-    head = type(tensor)()
-    head.CopyFrom(tensor)
-    head.tensor_shape.CopyFrom(tf.TensorShape([max(listed, 1)]).as_proto())
-    elements = constant(np.asarray(tf.make_ndarray(head), dtypes.NUMPY[dtype]))
-    if listed <= 1:
-        return shapes.broadcast_to(shapes.scalar(elements), shape)
-    rest = shapes.broadcast_to(indexing.gather(elements, shapes.integers(-1)), size - listed)
-    return shapes.reshape(shapes.concat([elements, rest]), shape)
+    def _branch(self, caller: Node, function: str, inputs: Sequence[Value]) -> list[Value]:
+        """The results of a function that is inlined only when its caller's lowering asks for them."""
+        arguments = [Endpoint("", position) for position in range(len(inputs))]
+        body, results = call(self.library, function, arguments, f"{caller.name}>")
+        given = dict(zip(map(str, arguments), inputs, strict=True))
+        return walk.lower_body(self._to_lower(body, results), given, list(map(str, results)), ADVICE)
