@@ -27,10 +27,26 @@ class Definition:
             raise DtypeMismatch(f"dtype is {self.dtype}, expected one of {', '.join(dtypes.FLOATS)}")
         if not isinstance(self.init, Initializer):
             raise InvalidArgument(f"init is {show(self.init)}, expected Normal(), Uniform() or Zeros()")
+        if self.init._sampling().bound > dtypes.finite_range(self.dtype)[1]:
+            raise InvalidArgument(f"init is {self.init}, whose values would overflow {self.dtype}")
         if not isinstance(self.optimizer, Optimizer):
             raise InvalidArgument(
                 f"optimizer is {show(self.optimizer)}, expected opwire's SGD(), Adagrad(), RowWiseAdagrad() or Adam()"
             )
+
+    @property
+    def wide_dtype(self) -> str:
+        """The dtype of the optimizer's state, of gradients and of scores, which is at least float32."""
+        return "float64" if self.dtype == "float64" else "float32"
+
+    @property
+    def row_bytes(self) -> int:
+        return self.dim * dtypes.NUMPY[self.dtype].itemsize
+
+    @property
+    def record_bytes(self) -> int:
+        """The bytes of a row with its state, its key and the time of its last write."""
+        return self.row_bytes + self.optimizer._state_width(self.dim) * dtypes.NUMPY[self.wide_dtype].itemsize + 16
 
     def to_dict(self) -> dict[str, Any]:
         """The definition as a request or a file holds it."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from opwire_ops.reference.initial_rows import Distribution, Sampling
 from opwire_ops.tables.choices import Choice, number, whole_number
 
 _MAX_SEED = 2**63 - 1
@@ -15,12 +16,18 @@ class Initializer(Choice):
     def _alternatives(cls) -> list[type["Initializer"]]:
         return [Zeros, Normal, Uniform]
 
+    def _sampling(self) -> Sampling:
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class Zeros(Initializer):
     """Rows that start as zeros."""
 
     name = "zeros"
+
+    def _sampling(self) -> Sampling:
+        return Sampling(Distribution.UNIFORM, 0.0, 0.0, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +56,9 @@ class Normal(Initializer):
             "seed": whole_number("seed", self.seed, 0, _MAX_SEED),
         }
 
+    def _sampling(self) -> Sampling:
+        return Sampling(Distribution.NORMAL, self.mean, self.std, self.seed)
+
 
 @dataclass(frozen=True)
 class Uniform(Initializer):
@@ -76,3 +86,6 @@ class Uniform(Initializer):
             "high": number("high", self.high, low),
             "seed": whole_number("seed", self.seed, 0, _MAX_SEED),
         }
+
+    def _sampling(self) -> Sampling:
+        return Sampling(Distribution.UNIFORM, self.low, self.high - self.low, self.seed)

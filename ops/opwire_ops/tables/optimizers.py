@@ -1,9 +1,11 @@
 """A table's optimizers. They have the arguments of those in `torch.optim`, and their results on sparse gradients."""
 
+import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from opwire_ops.core.errors import InvalidArgument, show
+from opwire_ops.reference.descent import Descent, Rule
 from opwire_ops.tables.choices import Choice, number
 
 
@@ -21,6 +23,21 @@ class Optimizer(Choice):
         if not isinstance(self.maximize, bool):
             raise InvalidArgument(f"maximize is {show(self.maximize)}, expected true or false")
         return {"lr": number("lr", self.lr, 0)}
+
+    def _state_width(self, dim: int) -> int:
+        """How many values of state a row has."""
+        return 0
+
+    def _initial_state(self) -> float:
+        return 0.0
+
+    def _descent(self, step: int, lr: float | None) -> Descent:
+        """What the table's `step`th step does, counting from 1. `lr` takes the place of the optimizer's own."""
+        rate = self.lr if lr is None else lr
+        return self._descent_at(step, -rate if self.maximize else rate)
+
+    def _descent_at(self, step: int, rate: float) -> Descent:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -47,6 +64,9 @@ class SGD(Optimizer):
 
     def _checked(self) -> dict[str, Any]:
         return super()._checked() | _zeros(momentum=self.momentum, weight_decay=self.weight_decay)
+
+    def _descent_at(self, step: int, rate: float) -> Descent:
+        return Descent(Rule.SGD, rate)
 
 
 @dataclass(frozen=True)
@@ -79,6 +99,15 @@ class Adagrad(Optimizer):
         own = {name: number(name, getattr(self, name), 0) for name in ("lr_decay", "initial_accumulator_value", "eps")}
         return super()._checked() | own | _zeros(weight_decay=self.weight_decay)
 
+    def _state_width(self, dim: int) -> int:
+        return dim
+
+    def _initial_state(self) -> float:
+        return self.initial_accumulator_value
+
+    def _descent_at(self, step: int, rate: float) -> Descent:
+        return Descent(Rule.ADAGRAD, rate / (1 + (step - 1) * self.lr_decay), self.eps)
+
 
 @dataclass(frozen=True)
 class RowWiseAdagrad(Adagrad):
@@ -88,6 +117,12 @@ class RowWiseAdagrad(Adagrad):
     """
 
     name = "row_wise_adagrad"
+
+    def _state_width(self, dim: int) -> int:
+        return 1
+
+    def _descent_at(self, step: int, rate: float) -> Descent:
+        return super()._descent_at(step, rate)._replace(rule=Rule.ROW_WISE_ADAGRAD)
 
 
 @dataclass(frozen=True)
@@ -116,6 +151,13 @@ class Adam(Optimizer):
         if len(betas) != 2 or max(betas) >= 1:
             raise InvalidArgument(f"betas is {show(self.betas)}, expected two numbers that are less than 1")
         return super()._checked() | {"betas": betas, "eps": number("eps", self.eps, 0)}
+
+    def _state_width(self, dim: int) -> int:
+        return 2 * dim
+
+    def _descent_at(self, step: int, rate: float) -> Descent:
+        beta1, beta2 = self.betas
+        return Descent(Rule.ADAM, rate * math.sqrt(1 - beta2**step) / (1 - beta1**step), self.eps, beta1, beta2)
 
 
 def _zeros(**arguments: Any) -> dict[str, float]:

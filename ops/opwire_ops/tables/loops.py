@@ -1,0 +1,59 @@
+"""The loops that a table runs: the Numba kernels, or their NumPy twins."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
+from opwire_ops.reference import descent, initial_rows, key_index, nearest
+from opwire_ops.reference.addresses import Addresses
+from opwire_ops.reference.reductions import Reduction, combine
+
+
+class Loops(NamedTuple):
+    """One backend's functions. Those in `opwire_ops.reference` say what each does."""
+
+    find: Callable[..., tuple[Array, Array]]
+    free_slots: Callable[..., Array]
+    take: Callable[[Array, Array], Array]  # rows of a matrix by number; a negative number gives any row
+    initial_rows: Callable[..., Array]
+    descend: Callable[..., None]
+    pool: Callable[..., Array]
+    nearest: Callable[..., nearest.Matches]
+
+
+def _pool(reduction: Reduction, matrix: Array, rows: Array, bounds: Array, weights: Array | None) -> Array:
+    bags = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+    picked = matrix[rows].astype(np.float64) * (1 if weights is None else weights[:, None])
+    pooled = combine(reduction, Addresses(bags, (len(bounds) - 1, matrix.shape[1]), segments=True), picked)
+    return dtypes.convert(pooled, dtypes.name_of(matrix.dtype))
+
+
+ON_NUMPY = Loops(
+    key_index.find,
+    key_index.free_slots,
+    lambda matrix, rows: matrix.take(rows, axis=0, mode="clip"),
+    initial_rows.initial_rows,
+    descent.descend,
+    _pool,
+    nearest.nearest,
+)
+
+
+@cache
+def on_numba() -> Loops:
+    """The kernels. They are imported here so that `import opwire` does not load Numba."""
+    from opwire_ops.kernels import descent, initial_rows, key_index, moves, nearest
+
+    return Loops(
+        key_index.find,
+        key_index.free_slots,
+        lambda matrix, rows: moves.take(matrix, Addresses(rows, matrix.shape, segments=True)),
+        initial_rows.initial_rows,
+        descent.descend,
+        _pool,
+        nearest.nearest,
+    )

@@ -1,0 +1,63 @@
+"""Reading a table. Nothing here writes: a key that has no row reads as its initial one."""
+
+import numpy as np
+
+from opwire_ops.core.dtypes import Array
+from opwire_ops.reference.key_index import homes_of
+from opwire_ops.reference.nearest import Matches
+from opwire_ops.tables.arguments import Bags, Queries, check_width
+from opwire_ops.tables.loops import Loops
+from opwire_ops.tables.parts import Parts, counts_in, definition_in
+
+KEY_BYTES = 96  # of working memory for each key that is looked for or written
+
+
+class Table:
+    """A table's parts, for as long as they do not change. Keys are int64, and arguments have been checked."""
+
+    def __init__(self, parts: Parts, loops: Loops) -> None:
+        self.parts, self.loops = parts, loops
+        self.definition, self.counts = definition_in(parts), counts_in(parts)
+        self.keys, self.rows = parts["keys"][: self.counts.size], parts["rows"][: self.counts.size]
+
+    def find(self, keys: Array) -> tuple[Array, Array]:
+        """The number of each key's row and of its slot in the index, or -1. The keys are flat."""
+        index = self.parts["index"]
+        return self.loops.find(index, self.keys, keys, homes_of(keys, self.counts.salt, len(index)))
+
+    def contains(self, keys: Array) -> Array:
+        return (self.find(keys.ravel())[0] >= 0).reshape(keys.shape)
+
+    def lookup(self, keys: Array) -> Array:
+        flat = keys.ravel()
+        return self.read(flat, self.find(flat)[0]).reshape(*keys.shape, self.definition.dim)
+
+    def read(self, keys: Array, numbers: Array) -> Array:
+        """The rows with these numbers, and the key's initial row where a number is negative."""
+        unseen = np.flatnonzero(numbers < 0)
+        if len(unseen) == len(keys):
+            return self._initial_rows(keys)
+        rows = self.loops.take(self.rows, numbers)
+        if unseen.size:
+            rows[unseen] = self._initial_rows(keys[unseen])
+        return rows
+
+    def _initial_rows(self, keys: Array) -> Array:
+        definition = self.definition
+        return self.loops.initial_rows(definition.init._sampling(), keys, definition.dim, definition.dtype)
+
+    def pool(self, bags: Bags, *, wide: bool = False) -> Array:
+        """A row for each bag. With `wide`, they are not rounded to 16 bits, so that they can be added up further."""
+        rows, (numbers, _) = self.rows, self.find(bags.keys)
+        widens = wide and self.definition.dtype != self.definition.wide_dtype
+        if widens or numbers.min(initial=0) < 0:
+            rows, numbers = self.read(bags.keys, numbers), np.arange(len(numbers))
+        if widens:
+            rows = rows.astype(self.definition.wide_dtype)
+        return self.loops.pool(bags.reduction, rows, numbers, bags.bounds, bags.weights)
+
+    def search(self, queries: Queries) -> Matches:
+        """The best rows for each of the vectors, taken in C order."""
+        check_width(queries.vectors.shape, self.definition.dim)
+        vectors, k = queries.vectors.reshape(-1, self.definition.dim), min(queries.k, len(self.rows))
+        return self.loops.nearest(queries.metric, self.rows, self.keys, vectors, k, queries.exclude)
