@@ -91,9 +91,18 @@ def _run(config: uvicorn.Config, sockets: list[socket.socket]) -> None:
         return
     with tempfile.TemporaryDirectory(prefix="opwire-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        (supervisor := Multiprocess(config, sockets)).run()
+        (supervisor := _Supervisor(config, sockets)).run()
     if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
         sys.exit(STARTUP_FAILURE)
+
+
+class _Supervisor(Multiprocess):
+    """uvicorn's supervisor, which would wait out its whole health check for a worker that dies during a ping."""
+
+    def keep_subprocess_alive(self) -> None:
+        for worker in self.processes:
+            worker.child_conn.close()  # our copy of the worker's end, so that its death closes the pipe
+        super().keep_subprocess_alive()
 
 
 def worker_app() -> "FastAPI":

@@ -25,7 +25,6 @@ def test_a_failed_warm_up_fails_the_start_with_its_cause(tmp_path, workers):
     variables = environment(OPWIRE_STORE=str(tmp_path / "store"))
     variables["PYTHONPATH"] = f"{tmp_path}:{variables.get('PYTHONPATH', '')}"
     command = [COMMAND, "serve", "--port", str(free_port()), "--workers", workers]
-    command += ["--timeout", "1"]  # uvicorn may wait this long, or 30 s, for a dying worker to answer its ping
     run = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120)
     assert run.returncode != 0
     assert "no room for a kernel" in run.stderr

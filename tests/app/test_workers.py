@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def start_upload(server, path, body):
 
 
 def test_metrics_add_up_across_workers_and_outlive_one():
-    with Server("--workers", 2, until="live") as server:
+    with Server("--workers", 2, "--timeout", 600, until="live") as server:
         eventually(lambda: server.log.count("startup complete") == 2)
 
         def ask(number):
@@ -62,8 +63,10 @@ def test_metrics_add_up_across_workers_and_outlive_one():
 
         with start_upload(server, "/ops/neg", b" " * 5000):
             eventually(lambda: scrape(server)["opwire_reserved_memory_bytes",] == 5000)
-            for worker in workers:
-                os.kill(worker, signal.SIGKILL)
+            for stop in signal.SIGSTOP, signal.SIGKILL:  # so that one dies while the supervisor waits for its pong
+                for worker in workers:
+                    os.kill(worker, stop)
+                time.sleep(0.7)
             eventually(lambda: len(workers_of(server) - workers) == 2)
         server.wait_until("live")
         metrics = scrape(server)
