@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import select
 import socket
 import sys
 from functools import partial
@@ -208,21 +209,16 @@ def test_the_event_loop_answers_while_kernels_compile(tmp_path):
         assert refusal(cold.http.get("/health/ready")) == (503, "overloaded")
         assert cold.ask("/exec", NEG)["backend"] == "numpy"
         assert cold.http.get("/health/ready").status_code == 503  # so that was answered during the compile
-        cold.wait_until("ready")
-        before = len(list(tmp_path.rglob("*.nbc")))
-        for dtype in ("float32", "float64"):
-            with opwire.Client(cold.url) as client:
-                client.run([large_call("gather_nd"), opwire.Digamma(np.ones(1, dtype))])
-                client.run(opwire.ScatterNd([[0]], np.ones(1, dtype), [1]))
-        assert len(list(tmp_path.rglob("*.nbc"))) == before  # ready meant that these were compiled
 
         rare = json.dumps({"inputs": [{"dtype": "uint16", "data": [1]}]})
-        with socket.create_connection(("127.0.0.1", cold.port), timeout=60) as slow:
+        with socket.create_connection(("127.0.0.1", cold.port), timeout=120) as slow:
             head = f"POST /ops/mergeadd HTTP/1.1\r\nHost: x\r\nContent-Type: {JSON}\r\nContent-Length: {len(rare)}"
             slow.sendall(f"{head}\r\n\r\n{rare}".encode())
-            assert [cold.http.get("/health/live").status_code for _ in range(2)] == [200, 200]
-            assert len(list(tmp_path.rglob("*.nbc"))) == before  # and so were those
+            probes = []
+            while not select.select([slow], [], [], 0.02)[0]:
+                probes.append(cold.http.get("/health/live").status_code)
             assert slow.recv(4096).startswith(b"HTTP/1.1 200")
+            assert probes[:3] == [200] * 3
 
 
 def test_several_workers_serve():

@@ -3,8 +3,13 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import opwire as ow
+from opwire_ops.runtime import warm_up
+from opwire_ops.runtime.planning import Plan
+from opwire_ops.runtime.results import graph_of
 from tests.support.servers import environment
 
 # In a process of its own, since it forgets what is compiled. It notes each variant of a kernel that is called.
@@ -56,3 +61,14 @@ def test_no_op_calls_a_kernel_that_was_not_compiled_for_its_plan(dtype):
     run = subprocess.run([sys.executable, "-c", PROGRAM, dtype], env=environment(), capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert int(run.stdout) > 50
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_warm_up_compiles_the_core_ops(dtype, monkeypatch):
+    monkeypatch.setattr(warm_up, "_compiled", set())
+    x, ids = np.ones(1, dtype), np.zeros((1, 1), np.int32)
+    core = [ow.GatherNd(x, ids), ow.ScatterNd(ids, x, [1]), ow.UnsortedSegmentSqrtN(x, [0], 1)]
+    needed = warm_up.kernels_for(Plan(graph_of([*core, ow.MergeAddOp(x, x), ow.Digamma(x)])))
+    assert warm_up.uncompiled(needed)
+    warm_up.warm_up()
+    assert not warm_up.uncompiled(needed)
