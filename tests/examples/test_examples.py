@@ -182,6 +182,11 @@ def test_search_without_an_index_says_how_to_make_one(server):
 
 
 @pytest.mark.usefixtures("model")
+def test_search_without_the_transformer_says_how_to_import_it(server):
+    assert "opwire import minilm" in complaint(run("search", "index", "--transformer", url=server.url))
+
+
+@pytest.mark.usefixtures("model")
 def test_search_without_a_server_is_one_line(dead_url):
     assert f"no answer from {dead_url}" in complaint(run("search", "find", QUERY, url=dead_url))
 

@@ -85,6 +85,8 @@ def _joined(elements: Array, known: Array, dtype: str) -> Known:
 
 def _split(spec: Spec) -> tuple[Array, Array]:
     """The elements, with 1 standing for each that is not known, and which of them are known."""
-    elements = spec.values.astype(object) if isinstance(spec, Known) else np.full(concrete(spec.shape), None)
+    if isinstance(spec, Known) and spec.values.dtype != object:
+        return spec.values, np.ones(spec.values.shape, bool)
+    elements = spec.values if isinstance(spec, Known) else np.full(concrete(spec.shape), None)
     known = np.asarray(np.not_equal(elements, np.array(None)), bool)
     return np.where(known, elements, 1).astype(spec.dtype), known

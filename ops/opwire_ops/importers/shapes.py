@@ -54,9 +54,15 @@ def dims_of(x: Value, axes: Sequence[int]) -> Value:
 
 def count_of(x: Value, axes: Sequence[int] | None = None) -> Value:
     """The product of the sizes of `axes`, or of all axes."""
+    return product(shape_of(x) if axes is None else dims_of(x, axes))
+
+
+def product(sizes: Value) -> Value:
+    """The product of a shape. It is known if each of its sizes is."""
     count = integers(1)
-    for size in items(shape_of(x) if axes is None else dims_of(x, axes)):
-        count = size if count.literal == 1 else count * size
+    for size in items(sizes):
+        if size.literal != 1:
+            count = size if count.literal == 1 else count * size
     return count
 
 

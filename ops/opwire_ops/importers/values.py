@@ -111,7 +111,7 @@ def typed(term: Any, dtype: str | None) -> Value:
     return constant(data.typed(dtype or data.written or "int64"))
 
 
-def placeholder(name: str, dtype: str, shape: Shape | None, default: Array | None = None) -> Value:
+def placeholder(name: str, dtype: str, shape: Shape | None, default: Tensor | Array | None = None) -> Value:
     if shape is None:
         raise InvalidArgument("its rank is not declared: give it a shape, in which any dimension may be left open")
     spec = Spec(dtype, shape)
@@ -130,10 +130,11 @@ def apply_all(kind: type[Op], /, *inputs: Any, **arguments: Any) -> list[Value]:
     listed = (x for each in inputs for x in (each if isinstance(each, tuple) else [each]))
     operands = _operands(op, [x for x in listed if isinstance(x, Value)])
     specs = [x.spec for x in operands]
-    results = op._infer(*op._for_hooks(specs))
+    results = folding.deduce(op, specs, op._infer(*op._for_hooks(specs)))
+    if len(deduced := [spec.values for spec in results if _is_whole(spec)]) == len(results):
+        return list(map(constant, deduced))
     if all(isinstance(x.tensor, np.ndarray) for x in operands) and (arrays := folding.fold(op, specs, results)):
         return list(map(constant, arrays))
-    results = folding.deduce(op, specs, results)
     inferred = op._infer(*op._for_hooks([x.inferred for x in operands]))
     return [
         constant(spec.values) if _is_whole(spec) else Value(tensor, spec, seen, tuple(operands))
@@ -158,3 +159,8 @@ def _operands(op: Op, given: list[Value]) -> list[Value]:
 
 def cast(x: Value, dtype: str) -> Value:
     return x if x.dtype == dtype else apply(ops.Cast, x, dtype=dtype)
+
+
+def operands_of(x: Value, *kinds: type[Op]) -> tuple[Value, ...]:
+    """The inputs of the op that made `x`, if it is of one of these kinds, and otherwise none."""
+    return x.operands if type(x.tensor) in kinds else ()

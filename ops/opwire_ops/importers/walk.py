@@ -7,7 +7,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from opwire_ops import catalog as ops
 from opwire_ops.core.dtypes import FLOATS
@@ -20,11 +20,15 @@ from opwire_ops.graph.tensors import Placeholder
 from opwire_ops.importers import folding
 from opwire_ops.importers.values import Value, constant
 
+K = TypeVar("K")
+T = TypeVar("T")
+
 MAX_DEPTH = 32  # of functions and branches within one another
 MAX_INLINED_NODES = 100_000  # in all of them, where a function counts once for each call
 
 # A lowering builds the ops for one type of node. It takes the node's inputs by position, and attributes by keyword.
-Lowering: TypeAlias = Callable[..., Value | list[Value]]
+# It returns the output, or a list of the outputs, or some of them by position.
+Lowering: TypeAlias = Callable[..., Value | list[Value] | dict[int, Value]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +100,13 @@ def check_nesting(depth: int, nodes: int) -> None:
         raise InvalidArgument(f"the model nests functions and branches over {MAX_DEPTH} deep")
     if nodes > MAX_INLINED_NODES:
         raise InvalidArgument(f"the model's functions and branches come to over {MAX_INLINED_NODES:,} nodes")
+
+
+def chosen(name: str, value: K, choices: Mapping[K, T]) -> T:
+    """For a lowering: what the value of the attribute `name` stands for."""
+    if value not in choices:
+        raise InvalidArgument(f"{name} is {show(value)}, expected one of {', '.join(map(str, choices))}")
+    return choices[value]
 
 
 def _lower_inputs(producers: Mapping[str, Node], names: Iterable[str]) -> dict[str, Value]:
@@ -185,10 +196,11 @@ def _lower(node: Node, inputs: list[Value | None]) -> dict[str, Value]:
         raise InvalidArgument(f"{node.label}: its inputs or attributes are malformed: {show(str(error))}") from error
     finally:
         STEM.reset(token)
-    listed = [results] if isinstance(results, Value) else results
-    if (last := max(node.outputs)) >= len(listed):
-        raise InvalidArgument(f"{node.label}: it has {len(listed)} output(s), so there is no output {last}")
-    return {name: listed[position] for position, name in node.outputs.items()}
+    if not isinstance(results, dict):
+        results = dict(enumerate([results] if isinstance(results, Value) else results))
+    if missing := node.outputs.keys() - results.keys():
+        raise InvalidArgument(f"{node.label}: it has {len(results)} output(s), so there is no output {max(missing)}")
+    return {name: results[position] for position, name in node.outputs.items()}
 
 
 def _taken(lowering: Lowering, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -204,8 +216,8 @@ def _stem(node: Node) -> str:
 
     A graph numbers the ops that share this name. It ends in the type, so `add`'s second op differs from a node `add_2`.
     """
-    name = "".join(letter if letter.isprintable() and letter != ":" else "_" for letter in str(node.name)[-100:])
-    return f"{name}.{node.type}"
+    name = f"{outer}/{node.name}" if (outer := STEM.get()) else str(node.name)
+    return "".join(x if x.isprintable() and x != ":" else "_" for x in f"{name[-100:]}.{node.type[-100:]}")
 
 
 def _as_op(value: Value) -> Op:

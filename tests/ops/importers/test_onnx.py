@@ -155,6 +155,91 @@ def test_a_size_that_sets_a_rank_is_followed_through_shape_arithmetic(rows):
     np.testing.assert_array_equal(run(model, x=X, i=i)[0], X[i[:, 0, 0], i[:, 0, 1]], strict=True)
 
 
+def test_a_range_of_float32_is_counted_in_float64():
+    assert len(run(onnx_model("(float a, float b, float c) => (y)", "y = Range(a, b, c)"), a=0, b=0.3, c=0.1)[0]) == 4
+
+
+@pytest.mark.parametrize("rows", [0, 2])
+@pytest.mark.parametrize(("shape", "rest"), [([0, -1], (12,)), ([0, 2, -1, 1], (2, 6, 1)), ([0, -1, 0], (3, 4))])
+def test_a_reshape_that_copies_an_empty_batch(rows, shape, rest):
+    model = onnx_model("(float[N, 3, 4] x) => (y)", "y = Reshape(x, shape)", shape=np.array(shape))
+    np.testing.assert_array_equal(run(model, x=X[:rows])[0], X[:rows].reshape(rows, *rest), strict=True)
+
+
+@pytest.mark.parametrize("reduction", ["add", "mul", "max", "min"])
+def test_a_scatter_of_bools(reduction):
+    model = onnx_model(
+        "(bool[3] x, int64[4, 1] i, bool[4] u) => (y)", f'y = ScatterND<reduction = "{reduction}">(x, i, u)'
+    )
+    feeds = {"x": np.array([1, 0, 1], bool), "i": np.array([[0], [0], [1], [2]]), "u": np.array([1, 1, 1, 0], bool)}
+    np.testing.assert_array_equal(run(model, **feeds), ReferenceEvaluator(model).run(None, feeds), strict=True)
+
+
+def test_the_remainder_of_floats_has_the_sign_of_the_dividend():
+    edges = np.array([np.nan, -np.inf, -7.5, -2, -0.0, 0, 1e-30, 2, 1e30, np.inf], np.float32)
+    (result,) = run(
+        onnx_model("(float[N, 1] a, float[N] b) => (y)", "y = Mod<fmod = 1>(a, b)"), a=edges[:, None], b=edges
+    )
+    with np.errstate(invalid="ignore"):
+        assert repr(result) == repr(np.fmod(edges[:, None], edges))  # which tells -0 from 0
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
+def test_padding_that_is_wider_than_its_axis(mode):
+    model = onnx_model("(float[N, 3, 4] x, int64[6] p) => (y)", f'y = Pad<mode = "{mode}">(x, p)', opset=19)
+    expected = np.pad(X[:1, :, 1:], [(2, 0), (7, 5), (0, 1)], mode)
+    np.testing.assert_array_equal(run(model, x=X[:1], p=[2, 7, -1, 0, 5, 1])[0], expected, strict=True)
+
+
+def test_a_layer_norm_of_values_far_from_zero():
+    model = onnx_model(
+        "(float[N, 4] x) => (y)", "y = LayerNormalization<epsilon = 0.0>(x, s)", s=np.ones(4, np.float32)
+    )
+    np.testing.assert_allclose(run(model, x=X[0] + 10_000)[0], [(np.arange(4) - 1.5) / 1.25**0.5] * 3, rtol=1e-6)
+
+
+@pytest.mark.parametrize("ids", [np.array(7), np.array([[0, -1], [5, 5]])])
+@pytest.mark.parametrize(("axis", "shape"), [(0, ()), (0, (300,)), (1, (8,))])
+def test_only_the_rows_that_are_gathered_from_a_quantized_table_become_floats(ids, axis, shape):
+    rng = np.random.default_rng(0)
+    table, zero = (rng.integers(256, size=size, dtype=np.uint8) for size in [(300, 8), shape])
+    body = f"floats = DequantizeLinear<axis = {axis}>(table, scale, zero) y = Gather(floats, ids)"
+    signature = f"(int64{list(ids.shape) or ''} ids) => (y)"
+    model = onnx_model(signature, body, 19, table=table, scale=rng.random(shape, np.float32), zero=zero)
+    assert_like_reference(model, ids=ids)
+    assert all(node.infer()[0].shape != table.shape for node in Graph(list(from_onnx(model).values())).nodes)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = Mul(x, x) t = ReduceSum(s, axes) y = Sqrt(t)",
+        "s = Pow(x, two) t = ReduceSum(s, axes) y = Pow(t, half)",
+        "t = ReduceSumSquare(x, axes) p = Mul(t, t) y = Sqrt(p)",
+    ],
+)
+def test_a_norm_in_parts_has_a_gradient_of_0_at_zeros(body):
+    model = onnx_model("(float[N, 2] x) => (y)", body, axes=np.array([1]), two=np.float32(2), half=np.float32(0.5))
+    x, imported = np.array([[0, 0], [3, 4]], np.float32), from_onnx(model)
+    assert_like_reference(model, x=x)
+    gradient = opwire.run(opwire.grad(imported["y"], imported.inputs["x"]), feeds={"x": x}, backend="numpy")
+    np.testing.assert_allclose(gradient, 2 * x if "Square" in body else x / 5, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Abs(x) b = Exp(x) s = Mul(a, b) t = ReduceSum(s, axes) y = Sqrt(t)",
+        "n = Neg(x) e = Exp(n) t = ReduceSum(e, axes) l = Log(t) y = Sub(x, l)",
+        "e = Exp(x) t = ReduceSum<keepdims = 0>(e, axes) l = Log(t) y = Sub(x, l)",
+        "s = Softmax(x) n = Neg(x) c = Less(x, n) y = Where(c, x, s)",
+        "t = Transpose(x) n = Neg(x) m = Max(x, t) y = Min(m, n)",
+    ],
+)
+def test_what_only_resembles_an_idiom_keeps_its_value(body):
+    assert_like_reference(onnx_model("(float[N, N] x) => (y)", body, axes=np.array([1])), x=X[0, :, 1:] / 4)
+
+
 def test_constants_and_known_shapes_are_folded():
     model = onnx_model(
         "(float[N, 64] x) => (y)",
@@ -207,21 +292,21 @@ def test_any_name_serves_for_a_node_and_shows_in_its_errors():
 
 def test_unsupported_nodes_are_listed_at_once_before_anything_is_computed():
     model = onnx_model(
-        "(float[2] x, bool b) => (y, z, w, v)",
+        "(float[2] x) => (y, z, w, v)",
         """bad = Gather(weight, far) t = LRN(bad) y = Conv(t, t) z = com.example.Gather(x) unused = GRU(x)
-           w = If<then_branch = a() => (x) {}, else_branch = b() => (x) {}>(b) v = CastLike(x, x)""",
+           w = Scan(x) v = CastLike(x, x)""",
         opset=13,
         weight=np.ones(2),
         far=np.array(9),
     )
     assert refusal_of(from_onnx, model) == (
-        "the model has unsupported node types: CastLike of opset 13, Conv, If, LRN, com.example.Gather; "
-        "a graph of ops has no branches or loops"
+        "the model has unsupported node types: CastLike of opset 13, Conv, LRN, Scan, com.example.Gather; "
+        "a graph of ops has no loops"
     )
 
 
 def test_a_node_that_changed_after_the_newest_opset_that_we_know(monkeypatch):
-    monkeypatch.setattr("opwire_ops.importers.onnx.reading.NEWEST_OPSET", 13)
+    monkeypatch.setattr("opwire_ops.importers.onnx.graphs.NEWEST_OPSET", 13)
     model = onnx_model("(float x) => (y)", "n = Neg(x) y = Relu(n)")
     assert refusal_of(from_onnx, model).endswith("types: Relu of opset 18")
 

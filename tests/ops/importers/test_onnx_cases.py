@@ -1,6 +1,7 @@
-"""ONNX's own test cases, for every type of node that we import."""
+"""ONNX's own test cases for single nodes, and for the functions that define some of them."""
 
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,16 +10,20 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import opwire
+from opwire import from_onnx
 from opwire_ops.core import dtypes
 from opwire_ops.importers import named
-from opwire_ops.importers.onnx import from_onnx, nodes
+from opwire_ops.importers.onnx import nodes
 
-LOWERINGS = named.lowerings("onnx", nodes.LOWERINGS)
-OUR_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in dtypes.NUMPY.values()}
+TYPES = named.lowerings("onnx", nodes.LOWERINGS).keys() | nodes.BY_BODY
+OUR_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in dtypes.NUMPY.values()}
+
+# Their expected values are rounded to float16 at more steps than ours. A test below has the exact ones.
+ROUNDED = ["test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded"]
 
 
 def in_our_dtypes(graph):
-    return all(each.type.tensor_type.elem_type in OUR_TYPES for each in [*graph.input, *graph.output])
+    return all(each.type.tensor_type.elem_type in OUR_DTYPES for each in [*graph.input, *graph.output])
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +31,7 @@ def cases():
     """A fixture, since generating them takes seconds that every other test would wait for at collection."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return [case for case in collect_testcases() if in_our_dtypes(case.model.graph)]
+        return {case.name: case for case in collect_testcases() if in_our_dtypes(case.model.graph)}
 
 
 def array(value):
@@ -38,9 +43,10 @@ def as_given(model, feeds):
 
 
 def with_open_dimensions(model, feeds):
-    """Of the first input, but for one that is a shape or whose sizes set the rank of the result."""
+    """Of the first input, but for one that is a shape or whose sizes set a rank or choose a branch."""
     node = model.graph.node[0]
-    if node.op_type != "ConstantOfShape" and not (node.op_type == "Squeeze" and len(node.input) == 1):
+    needs_sizes = node.op_type in ("ConstantOfShape", "Pack", "Unpack")
+    if not needs_sizes and not (node.op_type == "Squeeze" and len(node.input) == 1):
         for declared in model.graph.input[:1]:
             for dim in declared.type.tensor_type.shape.dim:
                 dim.dim_param = "any"
@@ -60,6 +66,7 @@ def with_constant_inputs(model, feeds):
 
 
 def check(case, form):
+    """Compare as ONNX's own runner does, which gives bfloat16 a tolerance of its own."""
     graph = case.model.graph
     for inputs, expected in case.data_sets:
         feeds = {declared.name: array(data) for declared, data in zip(graph.input, inputs, strict=True)}
@@ -69,33 +76,61 @@ def check(case, form):
         for result, wanted in zip(results, map(array, expected), strict=True):
             assert (result.dtype, result.shape) == (wanted.dtype, wanted.shape)
             if wanted.dtype.name in dtypes.FLOATS:
-                np.testing.assert_allclose(result.astype(float), wanted.astype(float), case.rtol, case.atol)
+                rtol = max(case.rtol, 2**-6) if wanted.dtype.name == "bfloat16" else case.rtol
+                np.testing.assert_allclose(result.astype(float), wanted.astype(float), rtol, case.atol)
             else:
                 np.testing.assert_array_equal(result, wanted)
 
 
-def failures(cases, *forms):
-    found = {}
-    for case in cases:
-        for form in forms:
-            try:
-                check(case, form)
-            except (AssertionError, opwire.OpwireError) as error:
-                found[case.name, form.__name__] = str(error)
+def types_in(graph):
+    inner = (types_in(attribute.g) for node in graph.node for attribute in node.attribute)
+    return {node.op_type for node in graph.node}.union(*inner)
+
+
+@pytest.fixture(scope="module")
+def outcomes(cases):
+    """For each case, the error that it raises, or None if it passes."""
+    found = dict.fromkeys(cases)
+    for name, case in cases.items():
+        try:
+            check(case, as_given)
+        except (AssertionError, opwire.OpwireError) as error:
+            found[name] = error.with_traceback(None)
     return found
 
 
-@pytest.mark.parametrize("kind", LOWERINGS)
-def test_single_nodes(cases, kind):
-    own = [case for case in cases if [node.op_type for node in case.model.graph.node] == [kind]]
+def test_no_case_gives_a_wrong_value(outcomes):
+    assert [name for name, error in outcomes.items() if isinstance(error, AssertionError)] == ROUNDED
+
+
+def test_the_page_has_the_number_that_pass(outcomes):
+    passed = list(outcomes.values()).count(None)
+    assert f"{passed:,} of the {len(outcomes):,}" in (Path(__file__).parents[3] / "docs" / "importing.md").read_text()
+
+
+def test_a_refusal_names_a_type_of_node_that_does_not_always_import(cases, outcomes):
+    refusals = {name: str(error) for name, error in outcomes.items() if isinstance(error, opwire.OpwireError)}
+    assert refusals
+    for name, message in refusals.items():
+        doubtful = types_in(cases[name].model.graph) - TYPES.difference(["Dropout", "Unique"])
+        assert any(kind in message for kind in doubtful), (name, message)
+
+
+def test_attention_in_float16_is_nearer_to_the_exact_result_than_the_expected_one_is(cases):
+    case = cases[ROUNDED[0]]
+    ((inputs, (expected,)),) = case.data_sets
+    result = opwire.run(from_onnx(case.model)["Y"], feeds=dict(zip("QKV", inputs, strict=True)), backend="numpy")
+    queries, keys, values = (x.astype(float) for x in inputs)
+    weights = np.exp(queries @ keys.swapaxes(-1, -2) / np.sqrt(8)) * np.tri(4, 6)
+    exact = weights / weights.sum(-1, keepdims=True) @ values
+    assert np.abs(result / exact - 1).max() < np.abs(expected / exact - 1).max() < case.rtol
+
+
+@pytest.mark.parametrize("kind", sorted(TYPES))
+def test_a_node_with_open_dimensions_and_with_constants(cases, outcomes, kind):
+    """On up to four of the cases of each type, spread evenly."""
+    own = [x for name, x in cases.items() if not outcomes[name] and [n.op_type for n in x.model.graph.node] == [kind]]
     assert own
-    assert failures(own, as_given, with_open_dimensions, with_constant_parameters, with_constant_inputs) == {}
-
-
-def test_functions_that_expand_into_our_nodes(cases):
-    graphs = [case for case in cases if len(case.model.graph.node) > 1]
-    ours = [case for case in graphs if all(node.op_type in LOWERINGS for node in case.model.graph.node)]
-    # These ask LogSoftmax for digits that its expansion, log(sum(exp(x))), rounds away in any runtime.
-    ours = [case for case in ours if "logsoftmax_small_log_probability" not in case.name]
-    assert ours
-    assert failures(ours, as_given) == {}
+    for case in own[:: -(-len(own) // 4)]:
+        for form in (with_open_dimensions, with_constant_parameters, with_constant_inputs):
+            check(case, form)

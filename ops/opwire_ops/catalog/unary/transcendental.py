@@ -25,7 +25,7 @@ class Exp(Unary, name="exp", onnx=["Exp"], tensorflow=["Exp"]):
         return {"x": seed * self}
 
 
-class Expm1(Unary, name="expm1", tensorflow=["Expm1"]):
+class Expm1(Unary, name="expm1", onnx=["Expm1"], tensorflow=["Expm1"]):
     """`exp(x) - 1`, which stays accurate for `x` near 0."""
 
     _function = np.expm1
@@ -45,7 +45,7 @@ class Log(Unary, name="log", onnx=["Log"], tensorflow=["Log"]):
         return {"x": seed / self.x}
 
 
-class Log1p(Unary, name="Log1p", tensorflow=["Log1p"]):
+class Log1p(Unary, name="Log1p", onnx=["Log1p"], tensorflow=["Log1p"]):
     """`log(1 + x)`, which stays accurate for `x` near 0."""
 
     _function = np.log1p

@@ -1,151 +1,35 @@
-"""How each type of ONNX node is lowered.
+"""How each type of ONNX node is lowered, unless it is simply the op that names it.
 
 A parameter has ONNX's name and default. Where a later opset turned an attribute into an input, one parameter
 takes both. The model's `opset` and the node's number of `outputs` are passed as if they were attributes.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial, reduce
 
 import numpy as np
 
 from opwire_ops import catalog as ops
 from opwire_ops.core import dtypes
-from opwire_ops.core.errors import InvalidArgument, ShapeMismatch, show
-from opwire_ops.core.spec import axis_of, require_broadcast
+from opwire_ops.core.errors import DtypeMismatch
 from opwire_ops.graph.op import Op
-from opwire_ops.importers import arithmetic, indexing, reducing, shapes
+from opwire_ops.importers import arithmetic, idioms, indexing, reducing, shapes
+from opwire_ops.importers.arithmetic import equal, where
+from opwire_ops.importers.onnx import layers, layout, quantizing
 from opwire_ops.importers.shapes import Integers
-from opwire_ops.importers.values import Term, Value, apply, cast, constant
-from opwire_ops.importers.walk import Lowering
+from opwire_ops.importers.values import Term, Value, apply, cast
+from opwire_ops.importers.walk import Lowering, chosen
 
 NEWEST_OPSET = 29  # a node that has changed since may mean something else
-
-
-def _constant(
-    value: Value | None = None,
-    value_float: float | None = None,
-    value_floats: list[float] | None = None,
-    value_int: int | None = None,
-    value_ints: list[int] | None = None,
-) -> Value:
-    if value is not None:
-        return value
-    forms = [(value_float, "float32"), (value_floats, "float32"), (value_int, "int64"), (value_ints, "int64")]
-    for numbers, dtype in forms:
-        if numbers is not None:
-            return constant(np.array(numbers, dtype))
-    raise InvalidArgument("its value is text, sparse or missing, expected numbers")
-
-
-def _constant_of_shape(shape: Value, value: Value | None = None) -> Value:
-    return shapes.broadcast_to(shapes.scalar(value or constant(np.float32(0))), shape)
-
-
-def _shape(x: Value, start: int = 0, end: int | None = None) -> Value:
-    axes = range(x.rank)[start:end]
-    return shapes.shape_of(x) if len(axes) == x.rank else shapes.dims_of(x, axes)
-
-
-def _reshape(x: Value, shape: Integers, allowzero: int = 0) -> Value:
-    """Unless `allowzero`, a 0 stands for the size of that axis of `x`."""
-    target = shapes.vector(shape)
-    if allowzero:
-        return shapes.reshape(x, target)
-    shared = min(x.rank, shapes.length(target))
-    sizes = shapes.concat([_shape(x, end=shared), shapes.integers([0] * (shapes.length(target) - shared))])
-    return shapes.reshape(x, arithmetic.where(arithmetic.equal(target, 0), sizes, target))
-
-
-def _flatten(x: Value, axis: int = 1) -> Value:
-    cut = axis if axis == x.rank else axis_of(axis, x.rank)
-    return shapes.reshape(x, shapes.stack([shapes.count_of(x, range(cut)), shapes.count_of(x, range(cut, x.rank))]))
-
-
-def _expand(x: Value, shape: Value) -> Value:
-    """Unlike `broadcast_to`, the shape broadcasts too."""
-    return shapes.broadcast_to(x, shapes.common_shape(shapes.shape_of(x), shapes.vector(shape)))
-
-
-def _transpose(x: Value, perm: list[int] | None = None) -> Value:
-    return shapes.permute(x, range(x.rank)[::-1] if perm is None else perm)
-
-
-def _slice(
-    x: Value, starts: Integers, ends: Integers, axes: Integers | None = None, steps: Integers | None = None
-) -> Value:
-    count = shapes.length(shapes.vector(starts))
-    axes, starts = shapes.vector(range(count) if axes is None else axes), shapes.vector(starts)
-    if any(shapes.length(shapes.vector(each)) != count for each in (axes, ends, steps) if each is not None):
-        raise ShapeMismatch("starts, ends, axes and steps must have one length")
-    if steps is not None and min(shapes.vector(steps).literal or [-1]) < 0:
-        # Going backwards from before the first element, ONNX takes that element, and Python takes nothing.
-        starts = arithmetic.maximum(starts, -indexing.gather(shapes.shape_of(x), axes))
-    return indexing.sliced(x, axes, starts, ends, steps)
-
-
-def _split(x: Value, split: Integers | None = None, *, axis: int = 0, outputs: int) -> list[Value]:
-    """Without sizes the parts are equal, but for a shorter last one."""
-    if split is not None:
-        return indexing.split(x, axis, shapes.items(split))
-    each = apply(ops.Floordiv, indexing.size_along(x, axis) + (outputs - 1), outputs)
-    return [indexing.sliced(x, axis, each * part, each * (part + 1)) for part in range(outputs)]
-
-
-def _element_tuples(data: Value, indices: Value, axis: int) -> Value:
-    if indices.rank != data.rank:
-        raise ShapeMismatch(f"indices has rank {indices.rank}, expected {data.rank} like data")
-    return indexing.element_tuples(indices, axis)
-
-
-def _gather_elements(data: Value, indices: Value, axis: int = 0) -> Value:
-    return indexing.gather_nd(data, _element_tuples(data, indices, axis))
-
-
-def _scatter_mean(data: Value, indices: Value, updates: Value) -> Value:
-    """The mean of each element and its updates. For integers it rounds down, and not toward zero as `Div` does."""
-    wide = dtypes.accumulator(data.dtype)
-    totals = apply(ops.ScatterNdAdd, cast(data, wide), indices, cast(updates, wide))
-    counts = apply(ops.ScatterNdAdd, shapes.ones_like(data, wide), indices, shapes.ones_like(updates, wide))
-    return cast(apply(ops.Divide if wide == "float64" else ops.Floordiv, totals, counts), data.dtype)
-
-
-_SCATTERS: dict[str, Callable[..., Value]] = {
-    "none": partial(apply, ops.ScatterNdUpdate),
-    "add": partial(apply, ops.ScatterNdAdd),
-    "mul": partial(apply, ops.ScatterNdMul),
-    "max": partial(apply, ops.ScatterNdMax),
-    "min": partial(apply, ops.ScatterNdMin),
-    "mean": _scatter_mean,
-}
-
-
-def _scatter_nd(data: Value, indices: Value, updates: Value, reduction: str = "none") -> Value:
-    if reduction not in _SCATTERS:
-        raise InvalidArgument(f"reduction is {show(reduction)}, expected one of {', '.join(_SCATTERS)}")
-    return _SCATTERS[reduction](data, indices, updates)
-
-
-def _scatter_elements(data: Value, indices: Value, updates: Value, axis: int = 0, reduction: str = "none") -> Value:
-    return _scatter_nd(data, _element_tuples(data, indices, axis), updates, reduction)
-
-
-def _gemm(
-    a: Value, b: Value, c: Value | None = None, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
-) -> Value:
-    if b.rank != 2:
-        raise ShapeMismatch(f"B has rank {b.rank}, expected a matrix")
-    product = apply(ops.Matmul, a, b, transpose_x=bool(transA), transpose_y=bool(transB), alpha=alpha)
-    if c is None or beta == 0:
-        return product
-    require_broadcast("C of shape", c.shape, "the product's", product.shape)
-    return product + (c if beta == 1 else c * beta)
+OLDEST_OPSETS = {"BatchNormalization": 9, "Dropout": 7, "Pad": 2, "PRelu": 7}  # before which they meant something else
 
 
 def _pow(x: Value, y: Value) -> Value:
     """The exponent may have another dtype. A square, which every exported norm has, is far cheaper than a power."""
     if not y.rank and y.literal == 2:
         return apply(ops.Square, x)
+    if not y.rank and y.literal == 0.5 and x.dtype in dtypes.FLOATS and (norm := idioms.as_norm(x)):
+        return norm
     if x.dtype == y.dtype or not {x.dtype, y.dtype} & set(dtypes.FLOATS):
         return apply(ops.Pow, x, cast(y, x.dtype))
     return cast(apply(ops.Pow, cast(x, "float64"), cast(y, "float64")), x.dtype)
@@ -164,58 +48,104 @@ def _reduction(reducer: reducing.Reducer) -> Lowering:
     return lowering
 
 
-def _of_logits(kind: type[Op], x: Value, *, opset: int, axis: int | None = None) -> Value:
-    """Before opset 13, all the axes from `axis` on count as one."""
-    along = axis_of((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
-    if opset >= 13 or along == x.rank - 1:
-        return apply(kind, x, axis=along)
-    return shapes.reshape(apply(kind, _flatten(x, along), axis=1), shapes.shape_of(x))
+def _log_sum(x: Value, axes: Sequence[int], keep_dims: bool = False) -> Value:
+    return cast(apply(ops.Log, reducing.total(arithmetic.widened(x), axes, keep_dims)), x.dtype)
+
+
+def _position(kind: type[Op], x: Value, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+    if select_last_index:
+        return indexing.size_along(x, axis) - 1 - _position(kind, apply(ops.Reverse, x, axes=[axis]), axis, keepdims)
+    return apply(kind, x, axes=[axis], keep_dims=bool(keepdims))
+
+
+def _running(kind: type[Op], x: Value, axis: Value, exclusive: int = 0, reverse: int = 0) -> Value:
+    along, flags = shapes.scalar(shapes.integers(axis)), {"exclusive": exclusive, "reverse": reverse}
+    if along.literal is not None:
+        return apply(kind, x, axes=[along.literal], **flags)
+    # Our ops take fixed axes. So the axes before this one become axis 0 when the graph runs, and those after it axis 2.
+    shape, beyond = shapes.shape_of(x), shapes.integers(range(x.rank)) - apply(ops.FloorMod, along, x.rank)
+    before, after = (shapes.product(where(side, shape, 1)) for side in (beyond < 0, beyond > 0))
+    blocks = shapes.reshape(x, shapes.stack([before, indexing.size_along(x, along), after]))
+    return shapes.reshape(apply(kind, blocks, axes=[1], **flags), shape)
+
+
+def _is_inf(x: Value, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    if detect_negative and detect_positive:
+        return apply(ops.IsInf, x)
+    return equal(x, -np.inf if detect_negative else np.inf if detect_positive else np.nan)  # nothing equals NaN
+
+
+def _bit_shift(x: Value, y: Value, direction: str) -> Value:
+    return apply(chosen("direction", direction, {"LEFT": ops.ShiftBits, "RIGHT": ops.RshiftBits}), x, y)
+
+
+def _bit_cast(x: Value, to: str) -> Value:
+    if dtypes.NUMPY[to].itemsize != dtypes.NUMPY[x.dtype].itemsize:
+        raise DtypeMismatch(f"{to} does not have the width of {x.dtype}")
+    return apply(ops.BitCast, x, dtype=to)
 
 
 LOWERINGS: dict[str, Lowering] = {
+    **layers.LOWERINGS,
+    **layout.LOWERINGS,
+    **quantizing.LOWERINGS,
+    "ArgMax": partial(_position, ops.ArgMax),
+    "ArgMin": partial(_position, ops.ArgMin),
+    "BitCast": _bit_cast,
+    "BitShift": _bit_shift,
     "Cast": lambda x, to: cast(x, to),
     "CastLike": lambda x, like: cast(x, like.dtype),
     "Clip": _clip,
-    "Concat": lambda *inputs, axis=1: shapes.concat(inputs, axis),
-    "Constant": _constant,
-    "ConstantOfShape": _constant_of_shape,
+    "CumProd": partial(_running, ops.CumProd),
+    "CumSum": partial(_running, ops.CumSum),
     "Div": arithmetic.divide,
-    "Expand": _expand,
-    "Flatten": _flatten,
-    "Gather": indexing.gather,
-    "GatherElements": _gather_elements,
-    "GatherND": indexing.gather_nd,
-    "Gemm": _gemm,
     "Identity": arithmetic.identity,
-    "Max": lambda *inputs: reduce(arithmetic.maximum, inputs),
+    "IsInf": _is_inf,
+    "Max": lambda *inputs: reduce(idioms.greater, inputs),
     "Mean": partial(arithmetic.merge, ops.MergeAvg),
-    "Min": lambda *inputs: reduce(arithmetic.minimum, inputs),
+    "Min": lambda *inputs: reduce(idioms.lesser, inputs),
+    "Mod": lambda x, y, fmod=0: arithmetic.remainder(x, y) if fmod else apply(ops.FloorMod, x, y),
     "Pow": _pow,
     "Range": partial(arithmetic.arange, divided_in="float64"),
     "ReduceL1": _reduction(reducing.norm(ops.ReduceNorm1, ops.Abs)),
     "ReduceL2": _reduction(reducing.by(ops.ReduceNorm2)),
+    "ReduceLogSum": _reduction(_log_sum),
+    "ReduceLogSumExp": _reduction(reducing.by(ops.ReduceLogSumExp)),
     "ReduceMax": _reduction(reducing.greatest),
     "ReduceMean": _reduction(reducing.mean),
     "ReduceMin": _reduction(reducing.least),
     "ReduceProd": _reduction(reducing.product),
     "ReduceSum": _reduction(reducing.total),
     "ReduceSumSquare": _reduction(reducing.norm(ops.ReduceSqNorm, ops.Square)),
-    "Reshape": _reshape,
-    "Scatter": _scatter_elements,
-    "ScatterElements": _scatter_elements,
-    "ScatterND": _scatter_nd,
-    "Shape": _shape,
-    "Size": shapes.count_of,
-    "Slice": _slice,
-    "LogSoftmax": partial(_of_logits, ops.LogSoftmax),
-    "Softmax": partial(_of_logits, ops.Softmax),
-    "Split": _split,
-    "Squeeze": shapes.squeeze,
+    "Sqrt": idioms.square_root,
+    "Sub": idioms.difference,
     "Sum": partial(arithmetic.merge, ops.MergeAddOp),
-    "TopK": indexing.top_k,
-    "Transpose": _transpose,
-    "Unsqueeze": shapes.expand_dims,
-    "Where": arithmetic.where,
+    "Where": idioms.choice,
 }
 
-ADVICE = dict.fromkeys(["If", "Loop", "Scan"], "a graph of ops has no branches or loops")
+# The types that are lowered as the functions by which ONNX defines them.
+BY_BODY = {
+    "Attention",
+    "BlackmanWindow",
+    "Celu",
+    "CenterCropPad",
+    "DepthToSpace",
+    "DynamicQuantizeLinear",
+    "GeGLU",
+    "GroupedMatMul",
+    "HammingWindow",
+    "HannWindow",
+    "HardSwish",
+    "NegativeLogLikelihoodLoss",
+    "Pack",
+    "RMSNormalization",
+    "RotaryEmbedding",
+    "Shrink",
+    "SoftmaxCrossEntropyLoss",
+    "SpaceToDepth",
+    "SwiGLU",
+    "Swish",
+    "Unpack",
+}
+
+ADVICE = {"Scan": "a graph of ops has no loops"}

@@ -11,6 +11,7 @@ from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, show
 from opwire_ops.core.spec import Shape, concrete, parse_shape, text
 from opwire_ops.importers.files import data_file
+from opwire_ops.importers.values import Value, constant
 
 _RENAMED = {"float": "float32", "double": "float64"}
 
@@ -31,7 +32,20 @@ def read_type(declared: ValueInfoProto) -> tuple[str, Shape | None]:
     return read_dtype(tensor.elem_type), tuple(dims) if tensor.HasField("shape") else None
 
 
-def read_tensor(tensor: TensorProto, model: Path | None) -> Array:
+class Weights:
+    """Reads the tensors of the model at a path, or in memory. Each is read once, however many calls use it."""
+
+    def __init__(self, model: Path | None) -> None:
+        self._model = model
+        self._read: dict[int, tuple[TensorProto, Value]] = {}  # by identity, which holding the tensor keeps
+
+    def read(self, tensor: TensorProto) -> Value:
+        if id(tensor) not in self._read:
+            self._read[id(tensor)] = tensor, constant(_read_tensor(tensor, self._model))
+        return self._read[id(tensor)][1]
+
+
+def _read_tensor(tensor: TensorProto, model: Path | None) -> Array:
     dtype, shape = dtypes.NUMPY[read_dtype(tensor.data_type)], concrete(parse_shape(tensor.dims))
     if tensor.data_location == TensorProto.EXTERNAL:
         return _external_bytes(tensor, model, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
