@@ -156,9 +156,12 @@ class _GraphEncoder:
         self._sent: dict[int, str] = {}  # by identity, so an array that is also a feed goes once
 
     def encode(self, options: Options, count: int | None = None) -> Body:
-        """With `count`, only so many of the graph's outputs are results. The others are sent as inputs alone."""
+        """With `count`, only so many of the graph's outputs are results. The others are its first inputs."""
+        results = self._graph.outputs[:count]
+        for leaf in self._graph.outputs[len(results) :]:
+            self._refer(leaf)
         nodes = list(map(self._node, self._graph.nodes))
-        outputs = list(map(self._refer, self._graph.outputs))[:count]
+        outputs = list(map(self._refer, results))
         return _msgpack_body(self._inputs, {"nodes": nodes, "outputs": outputs, **options})
 
     def _node(self, node: Op) -> dict[str, Any]:

@@ -45,8 +45,9 @@ def saved(minilm, server):
 def test_minilm_gives_tritonclient_the_vectors_of_a_padded_batch(minilm, server, tmp_path):
     (code,) = blocks(HEADING, "python")
     names = execute(code.replace("127.0.0.1:8000", server.url.removeprefix("http://")), tmp_path)
-    assert len(set(names["feeds"]["attention_mask"].sum(axis=1))) == 3
-    np.testing.assert_allclose(names["tokens"], expected(minilm, names["feeds"]), atol=2e-5, strict=True)
+    real = names["feeds"]["attention_mask"] == 1
+    assert len(set(real.sum(axis=1))) == 3
+    np.testing.assert_allclose(names["tokens"][real], expected(minilm, names["feeds"])[real], atol=1e-5, strict=True)
     cat, kitten, stocks = names["vectors"] / np.linalg.norm(names["vectors"], axis=1, keepdims=True)
     assert cat @ kitten > 0.4 > 0.2 > cat @ stocks
 

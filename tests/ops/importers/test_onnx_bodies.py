@@ -27,7 +27,8 @@ def run(model, **feeds):
 def test_functions_pass_attributes_on_and_may_leave_inputs_and_outputs_out():
     model = with_functions(
         'a = own.Outer<slope = 0.5>(x) "", b = own.Inner(x) y = Add(a, b)',
-        "Outer <slope> (x) => (y) { low = Constant<value_float = 0.0>() c, y = own.Inner<alpha: float = @slope>(x, low) }",
+        """Outer <slope> (x) => (y) {
+               low = Constant<value_float = 0.0>() c, y = own.Inner<alpha: float = @slope>(x, low) }""",
         """Inner <alpha: float = 0.25> (x, low) => (unused, y) {
                unused = Neg(x) n = Neg(x) c = Clip(n, low) m = Neg(c) y = LeakyRelu<alpha: float = @alpha>(m) }""",
     )

@@ -13,13 +13,13 @@ BIAS = np.array([1, 2], np.float32)
 
 
 def biased():
-    return onnx_model("(float[N] x, float[M] bias, int64[N] unused) => (y)", "y = Add(x, bias)", bias=BIAS)
+    return onnx_model("(int64[N] unused, float[N] x, float[M] bias) => (y)", "y = Add(x, bias)", bias=BIAS)
 
 
 @pytest.mark.parametrize("where", ["here", "sent", "saved"])
 def test_a_default_gives_way_to_a_feed(client, where):
     model = from_onnx(biased())
-    assert list(client.put_graph("biased", model)["inputs"]) == list(model.inputs) == ["x", "bias", "unused"]
+    assert list(client.put_graph("biased", model)["inputs"]) == list(model.inputs) == ["unused", "x", "bias"]
     run = {
         "here": lambda **feeds: opwire.run(model["y"], feeds=feeds),
         "sent": lambda **feeds: client.run(model["y"], feeds=feeds),
@@ -51,7 +51,7 @@ def test_a_large_default_is_stored_by_the_command(server, client, tmp_path):
 def test_before_ir_version_4_an_initializer_is_a_constant():
     model = biased()
     model.ir_version = 3
-    assert list(from_onnx(model).inputs) == ["x", "unused"]
+    assert list(from_onnx(model).inputs) == ["unused", "x"]
 
 
 def test_a_default_that_sets_a_rank_is_fixed_with_a_warning():

@@ -120,8 +120,11 @@ def _expression(reader: "Reader", node: NodeProto, scope: Scope, loops: int) -> 
     if node.op_type == "Loop":
         return _loop(reader, attributes["body"].g, inputs, scope, loops + 1)
     if node.op_type == "If":
-        branches = (_outputs(reader, attributes[name].g, scope, loops)[0] for name in ("then_branch", "else_branch"))
-        return ("If", *inputs, *branches)
+        branches = (attributes[name].g for name in ("then_branch", "else_branch"))
+        then, otherwise = (_outputs(reader, branch, scope, loops)[0] for branch in branches)
+        if isinstance(condition := inputs[0], Value) and (known := shapes.scalar(condition).literal) is not None:
+            return then if known else otherwise
+        return ("If", condition, then, otherwise)
     if node.op_type in ("Identity", "CastLike"):  # the exporters cast only numbers that are integers already
         return inputs[0]
     given = {name: x for name, x in zip(node.input, inputs, strict=True) if isinstance(x, Value)}
@@ -146,7 +149,8 @@ def _collection_first(carried: Sequence[Expression]) -> list[int]:
 
 
 def _outputs(reader: "Reader", graph: GraphProto, outer: Scope, loops: int) -> list[Expression]:
-    scope = ChainMap({tensor.name: reader.weights.read(tensor) for tensor in graph.initializer}, outer)
+    own: Scope = {tensor.name: reader.weights.read(tensor) for tensor in graph.initializer}
+    scope = ChainMap(own, outer)
     for node in graph.node:
         carried = [scope.get(name) for name in node.input[2:] if node.op_type == "Loop"]
         main = node.output[_collection_first(carried)[0] if carried else 0]
