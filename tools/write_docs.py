@@ -72,7 +72,7 @@ def family_page(family: str, ops: list[type[Op]]) -> str:
 
 def supported_nodes() -> str:
     tables = {
-        f"**ONNX**, opsets 1 to {onnx.NEWEST_OPSET}": named.lowerings("onnx", onnx.LOWERINGS),
+        f"**ONNX**, opsets 1 to {onnx.NEWEST_OPSET}": {*named.lowerings("onnx", onnx.LOWERINGS), *onnx.BY_BODY},
         "**TensorFlow**": tensorflow.lowerings(),
     }
     lists = [f"{lead}: {', '.join(f'`{kind}`' for kind in sorted(types))}." for lead, types in tables.items()]

@@ -103,6 +103,6 @@ def _is_dequantized(x: Value, steps: int) -> bool:
         operands = operands_of(x, ops.Cast, ops.Multiply, ops.Subtract)
         if not operands or any(None in operand.shape for operand in operands):
             return False
-        if isinstance((x := operands[0]).tensor, np.ndarray):
+        if (x := operands[0]).is_constant:
             return True
     return False
