@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeAlias
 
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TypeProto, defs, helper
+from onnx.shape_inference import InferenceError
 
 from opwire_ops.core import dtypes
 from opwire_ops.core.errors import InvalidArgument, show
@@ -58,16 +59,22 @@ def standard_body(node: NodeProto, opset: int, inputs: Sequence[Value | None]) -
     if not (schema.has_function or schema.has_context_dependent_function):
         schema = defs.get_schema(node.op_type, NEWEST_OPSET)  # a body may be younger than its type
     body = FunctionProto()
-    if schema.has_context_dependent_function:
-        newest, call = max(schema.context_dependent_function_opset_versions), node.SerializeToString()
-        types = [_type_of(x).SerializeToString() for x in inputs]
-        body.ParseFromString(schema.get_context_dependent_function_with_opset_version(newest, call, types))
-    else:
-        body.ParseFromString(schema.get_function_with_opset_version(max(schema.function_opset_versions)))
+    try:
+        body.ParseFromString(_serialized_body(schema, node, inputs))
+    except InferenceError as error:
+        raise InvalidArgument(show(str(error))) from None
     if not body.node:
         raise InvalidArgument("ONNX does not define it for these attributes and inputs")
     body.attribute_proto.extend(defaults(schema))
     return body
+
+
+def _serialized_body(schema: Any, node: NodeProto, inputs: Sequence[Value | None]) -> Any:
+    if not schema.has_context_dependent_function:
+        return schema.get_function_with_opset_version(max(schema.function_opset_versions))
+    newest = max(schema.context_dependent_function_opset_versions)
+    types = [_type_of(x).SerializeToString() for x in inputs]
+    return schema.get_context_dependent_function_with_opset_version(newest, node.SerializeToString(), types)
 
 
 def _type_of(x: Value | None) -> TypeProto:
