@@ -25,7 +25,8 @@ def execute(code, folder):
     return runpy.run_path(str(path))
 
 
-def test_from_tensorflow(tmp_path):
+def test_from_tensorflow(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (code,) = blocks("From TensorFlow", "python")
     names = execute(code, tmp_path)
     np.testing.assert_allclose(names["pooled"], [[6 / 2**0.5, 8 / 2**0.5], [3, 4]], rtol=1e-6)

@@ -59,11 +59,15 @@ def test_outputs_are_named_as_they_were_asked_for():
 
 
 @pytest.mark.parametrize("shape", [[None], None])
-def test_an_input_with_a_default_takes_a_feed(shape):
-    graph = graph_def(lambda: -tf.compat.v1.placeholder_with_default(tf.fill([2], 1.5) * 2, shape, "x"))
+@pytest.mark.parametrize("size", [2, 5000])
+@pytest.mark.parametrize("repeat", [tf.fill, lambda shape, value: tf.constant(value, shape=shape)])
+def test_an_input_with_a_default_takes_a_feed(server, client, tmp_path, shape, size, repeat):
+    graph = graph_def(lambda: -tf.compat.v1.placeholder_with_default(repeat([size], 3.0), shape, "x"))
     (y,) = from_tensorflow(graph).values()
-    assert opwire.run(y).tolist() == [-3, -3]
-    assert opwire.run(y, feeds={"x": [1, 2, 4]}).tolist() == [-1, -2, -4]
+    import_model(server, "defaults", tf.io.write_graph(graph, str(tmp_path), "graph.pb", as_text=False))
+    for feeds, expected in [({}, [-3] * size), ({"x": [1, 2, 4]}, [-1, -2, -4])]:
+        assert opwire.run(y, feeds=feeds).tolist() == expected
+        assert client.run_graph("defaults", feeds)["Identity"].tolist() == expected
 
 
 def test_an_input_whose_default_is_computed_says_that_it_takes_no_feed():

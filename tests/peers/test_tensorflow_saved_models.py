@@ -123,15 +123,18 @@ def lookups(tables, indices, ids, weights, shape):
 
 
 @pytest.mark.parametrize("shards", [1, 3])
-def test_safe_embedding_lookup_sparse(tmp_path, shards):
+def test_safe_embedding_lookup_sparse(tmp_path, shards, server, client):
     tables = [tf.Variable(part) for part in np.array_split(TABLE, shards)]
     function = function_of(partial(lookups, tables), **BAGS)
     model = from_tensorflow(save(tmp_path, tables, serve=function))
     assert_same_with_gradients(model, function.python_function, BAGS, tables)
+
+    import_model(server, "bags", tmp_path)
     nothing = {key: x[:0] for key, x in BAGS.items()} | {"shape": np.int64([2, 0])}
-    results = opwire.run(list(model.values()), feeds=nothing, backend="numpy")
-    for result, (_, expected) in zip(results, sorted(function.python_function(**nothing).items()), strict=True):
-        assert_close(result, expected)
+    for feeds in (BAGS, nothing):
+        results = client.run_graph("bags", feeds)
+        for name, expected in function.python_function(**feeds).items():
+            assert_close(results[name], expected)
 
 
 @pytest.fixture(scope="module")

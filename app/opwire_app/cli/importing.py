@@ -62,6 +62,7 @@ def _read(model: Path, wanted: list[str] | None, signature: str | None) -> dict[
 
     if model.suffix in (".pb", ".pbtxt", *KERAS_SUFFIXES) or saved_model_file(model):
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # silences TensorFlow's notes on CPUs and GPUs
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # and on oneDNN, which reading a model does not use
         return from_tensorflow(model, wanted or None, signature=signature)
     if signature is not None:
         raise InvalidArgument(f"--signature is for a SavedModel, and {show(str(model))} has no saved_model.pb")

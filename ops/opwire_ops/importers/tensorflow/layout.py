@@ -53,7 +53,7 @@ def _scatter_nd(indices: Value, updates: Value, shape: Value) -> Value:
     return cast(apply(ops.ScatterNd, indices, numbers, shapes.vector(shape)), updates.dtype)
 
 
-def gather(params: Value, indices: Value, axis: shapes.Integers, batch_dims: int) -> Value:
+def _gather(params: Value, indices: Value, axis: shapes.Integers, batch_dims: int) -> Value:
     batches = batch_dims + indices.rank if batch_dims < 0 else batch_dims
     if not batches:
         return indexing.gather(params, indices, axis)
@@ -63,10 +63,6 @@ def gather(params: Value, indices: Value, axis: shapes.Integers, batch_dims: int
     # `gather_nd` indexes the axis that follows the batches, so the gathered axes go there and back.
     picked = indexing.gather_nd(shapes.move_axes(params, [along], batches), shapes.expand_dims(indices, -1), batches)
     return shapes.move_axes(picked, range(batches, indices.rank), along)
-
-
-def _gather_from_variable(params: Value, indices: Value, batch_dims: int) -> Value:
-    return gather(params, indices, batch_dims + indices.rank if batch_dims < 0 else batch_dims, batch_dims)
 
 
 def _stitch(*inputs: Value) -> Value:
@@ -90,13 +86,13 @@ LOWERINGS: dict[str, Lowering] = {
     "ExpandDims": shapes.expand_dims,
     "Gather": indexing.gather,
     "GatherNd": _indexed(indexing.gather_nd),
-    "GatherV2": gather,
+    "GatherV2": _gather,
     "MirrorPad": lambda x, paddings, mode: apply(ops.MirrorPad, x, paddings, symmetric=mode == "SYMMETRIC"),
     "OneHot": _one_hot,
     "ParallelDynamicStitch": _stitch,
     "Range": arithmetic.arange,
     "Reshape": _reshape,
-    "ResourceGather": _gather_from_variable,
+    "ResourceGather": lambda params, indices, batch_dims: _gather(params, indices, batch_dims, batch_dims),
     "ResourceGatherNd": _indexed(indexing.gather_nd),
     "ReverseSequence": _reverse_sequence,
     "ScatterNd": _indexed(_scatter_nd),

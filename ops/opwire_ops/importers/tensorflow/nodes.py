@@ -9,8 +9,10 @@ import warnings
 
 import numpy as np
 
+from opwire_ops import catalog as ops
+from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import show
-from opwire_ops.core.spec import Shape
+from opwire_ops.core.spec import Shape, concrete
 from opwire_ops.importers import named
 from opwire_ops.importers.arithmetic import identity, stop_gradient
 from opwire_ops.importers.tensorflow import (
@@ -32,10 +34,18 @@ def _input(default: Value | None = None, *, name: str, dtype: str, shape: Shape 
     """An input with a default, but with no rank, takes that of its default."""
     if default is None:
         return placeholder(name, dtype, shape)
-    if not isinstance(default.tensor, np.ndarray):
+    if (data := _data_of(default)) is None:
         warnings.warn(f"the input {show(name)} takes no feed: its default is not a constant", stacklevel=2)
         return default
-    return placeholder(name, dtype, (None,) * default.rank if shape is None else shape, default.tensor)
+    return placeholder(name, dtype, (None,) * default.rank if shape is None else shape, data)
+
+
+def _data_of(x: Value) -> Array | None:
+    """A constant's data. A large one that repeats a value, as `tf.zeros` makes, is an op; a view stands for it."""
+    if isinstance(x.tensor, ops.Fill | ops.BroadcastTo) and all(each.is_constant for each in x.operands):
+        repeated = x.tensor.value if isinstance(x.tensor, ops.Fill) else x.tensor.x
+        return np.broadcast_to(np.asarray(repeated), concrete(x.shape))
+    return x.tensor if isinstance(x.tensor, np.ndarray) else None
 
 
 _WRITTEN: dict[str, Lowering] = {
@@ -61,7 +71,10 @@ _WRITTEN: dict[str, Lowering] = {
 }
 
 USE_SAVED_MODEL = "to import variables with their values, export a SavedModel and import its folder"
-ADVICE = dict.fromkeys(["VarHandleOp", "Variable", "VariableV2"], USE_SAVED_MODEL)
+ADVICE = {
+    **dict.fromkeys(["VarHandleOp", "Variable", "VariableV2"], USE_SAVED_MODEL),
+    "Switch": "freezing turns a tf.cond into Switch and Merge, whereas a SavedModel keeps it as an If, which imports",
+}
 
 _WRITE = re.compile(r"(Resource)?(Sparse|StridedSlice)?(Assign|Apply|CountUpTo|Scatter(?!Nd$))\w*")
 

@@ -109,13 +109,16 @@ class _Reader:
         running = run_for(self._graph, map(str, [*outputs.values(), *inputs]))
         _require_no_writes(self.library.extent(running).types)
         scope = Scope(self.library, running)
-        nodes, results = list(scope.inlined()), {key: scope.endpoint(str(x)) for key, x in outputs.items()}
+        nodes = list(scope.inlined())
+        results = {key: scope.endpoint(str(endpoint)) for key, endpoint in outputs.items()}
+        fed = {scope.endpoint(str(endpoint)): declared for endpoint, declared in inputs.items()}
+
         defaults = {Endpoint(node.name): node.inputs for node in nodes if node.type == "PlaceholderWithDefault"}
         sources = [walk.Node(x.node, "Variable", [], {0: str(x)}, read, dict) for x, read in variables.items()]
-        for x, (name, attributes) in inputs.items():
+        for x, (name, attributes) in fed.items():
             sources.append(self._walked(Node(name, "Placeholder", defaults.get(x, []), attributes), {0: str(x)}))
-        others = self._to_lower(nodes, results.values(), replaced={*inputs, *variables})
-        return walk.lower([*sources, *others], {key: str(x) for key, x in results.items()}, ADVICE, map(str, inputs))
+        others = self._to_lower(nodes, results.values(), replaced={*fed, *variables})
+        return walk.lower([*sources, *others], {key: str(x) for key, x in results.items()}, ADVICE, map(str, fed))
 
     def _to_lower(
         self, nodes: Sequence[Node], results: Iterable[Endpoint], replaced: Container[Endpoint] = ()
