@@ -10,7 +10,7 @@ from fastapi_offline import FastAPIOffline
 from opwire_app import VERSION
 from opwire_app.api import errors, openapi
 from opwire_app.api.middleware import RequestMiddleware
-from opwire_app.api.routers import compute, graphs, open_inference, ops, status, tensors
+from opwire_app.api.routers import backups, compute, graphs, open_inference, ops, status, tensors
 from opwire_app.service.service import Service
 from opwire_app.settings import Settings
 from opwire_ops.graph.plugins import load_plugins
@@ -47,7 +47,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.state.service = service
     app.add_middleware(RequestMiddleware, service=service)
     # Routes are tried in this order, which is also that of /docs.
-    routers = [compute.router, status.router, tensors.router, graphs.router, open_inference.router]
+    routers = [compute.router, status.router, tensors.router, backups.router, graphs.router, open_inference.router]
     for router in [*routers, *ops.routers_of_families(), ops.router]:
         app.include_router(router)
     openapi.describe_bodies(app)

@@ -15,8 +15,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from safetensors.numpy import load_file
 
 import opwire
-from opwire_ops.store.journal import SECTOR
 from opwire_ops.store.layout import JOURNAL
+from opwire_ops.store.records import SECTOR
 from tests.support.servers import JSON, Server, eventually
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self").exists(), reason="workers are found through /proc")

@@ -13,8 +13,8 @@ from opwire_ops.core import dtypes
 from opwire_ops.graph import registry
 from opwire_ops.graph.op import Op
 from opwire_ops.store.changes import Patch, Remove, Replace
-from opwire_ops.store.journal import to_record
 from opwire_ops.store.layout import GRAPH, TENSOR
+from opwire_ops.store.records import to_record
 from opwire_ops.wire.open_inference.datatypes import DATATYPES
 from tools.fuzz.targets import SEPARATOR, STAGED, TABLE, table_file
 

@@ -33,7 +33,7 @@ from opwire_ops.graph.tensors import key_of
 from opwire_ops.runtime.computation import Computation
 from opwire_ops.runtime.execution import execute
 from opwire_ops.runtime.planning import Plan
-from opwire_ops.store import journal, tensor_file
+from opwire_ops.store import records, tensor_file
 from opwire_ops.store.graphs import SavedGraph, read_saved_graph
 from opwire_ops.store.layout import JOURNAL, STAGING, TENSOR
 from opwire_ops.store.store import Store
@@ -107,9 +107,10 @@ def open_inference(data: bytes) -> None:
 def journal_replay(data: bytes) -> None:
     """Opens a store over a journal that ends in `data`: as it is, and framed, since no mutation keeps a checksum."""
     record = struct.pack("<IQ", zlib.crc32(data), len(data)) + data
-    record += bytes(-len(record) % journal.SECTOR)
-    journal.read_records(memoryview(data))
-    if not journal.read_records(memoryview(record))[0]:
+    record += bytes(-len(record) % records.SECTOR)
+    with suppress(OpwireError):
+        records.read_records(memoryview(data), 0, 0)
+    if not records.read_records(memoryview(record), 0, 0)[0]:
         return
     with tempfile.TemporaryDirectory() as folder:
         Store(root := Path(folder, "store")).close()

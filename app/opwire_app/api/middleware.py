@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from opwire_app.api.bodies import declared_length, decoding_cost, until_disconnect
 from opwire_app.api.errors import ErrorResponse, no_route, route_path
+from opwire_app.api.idempotency import HONOURED
 from opwire_app.api.media import declared_type
 from opwire_app.api.routing import Route
 from opwire_app.service.jobs import Job
@@ -62,7 +63,8 @@ class RequestMiddleware:
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message.get("headers", ()), (b"x-request-id", state.request_id.encode())]
+                request_id = b"x-request-id", state.request_id.encode()
+                message["headers"] = [*message.get("headers", ()), request_id, HONOURED]
                 state.code = state.code or ("ok" if message["status"] < 400 else "other")
             await send(message)
 

@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 from starlette.types import Scope
 
+from opwire_app.api.idempotency import at_most_once
 from opwire_app.api.responses import NegotiatedResponse
 from opwire_app.api.schemas.results import Error
 from opwire_ops.core.errors import Malformed, OpwireError, show
@@ -27,7 +28,7 @@ class Route(APIRoute):
 
         async def handle(request: Request) -> Response:
             try:
-                return await handler(request)
+                return await at_most_once(request, handler, self.status_code or 200)
             except (OpwireError, HTTPException):
                 raise
             except ClientDisconnect:

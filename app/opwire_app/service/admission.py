@@ -10,6 +10,7 @@ import time
 from collections.abc import Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 from weakref import WeakValueDictionary
 
 from opwire_ops.core.errors import Overloaded
@@ -68,6 +69,14 @@ class Pool(Queue):
         self.executor = ThreadPoolExecutor(threads, thread_name_prefix=f"opwire-{name}")
 
 
+class Line(asyncio.Lock):
+    """Requests that take turns. Whoever holds it may look at what the others are `waiting` to do."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.waiting: list[Any] = []
+
+
 class Admission:
     """All the queues of one worker."""
 
@@ -86,7 +95,7 @@ class Admission:
         self._max_body_bytes = memory // _BODY_SHARE
         self._small_body_bytes = self._max_body_bytes // max(max_queue, 16)
         self._starting = asyncio.Semaphore(_STARTS_IN_A_TURN)
-        self._lines: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+        self._lines: WeakValueDictionary[Hashable, Line] = WeakValueDictionary()
 
     @property
     def waiting(self) -> int:
@@ -130,6 +139,6 @@ class Admission:
             async with self._starting:
                 await asyncio.sleep(0)
 
-    def line_for(self, locks: Hashable) -> asyncio.Lock:
+    def line_for(self, locks: Hashable) -> Line:
         """Requests that wait for the same locks stand in one line, and only the first of them polls."""
-        return self._lines.setdefault(locks, asyncio.Lock())
+        return self._lines.setdefault(locks, Line())

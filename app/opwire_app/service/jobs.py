@@ -2,14 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, asynccontextmanager
 from typing import Any, TypeVar
 
 import anyio
 
-from opwire_app.service.admission import INLINE_COST, Pool, Queue
+from opwire_app.service.admission import INLINE_COST, Line, Pool, Queue
+from opwire_app.service.attempts import Attempt
 from opwire_app.service.service import Service
 from opwire_ops.core.deadline import CURRENT, Deadline
 from opwire_ops.core.errors import DeadlineExceeded, Forbidden
@@ -32,6 +33,7 @@ class Job:
         self.deadline = Deadline(service.settings.timeout)
         self.op_name: str | None = None  # for its metrics, if it runs one op
         self.why_read_only: str | None = None
+        self.attempt: Attempt | None = None  # if it has an idempotency key
         self.body_cost = 0.0  # of decoding its body, and again of building from it
         self._body_bytes = 0
         self._admitted_to: set[Queue] = set()
@@ -67,6 +69,11 @@ class Job:
             raise Forbidden(f"the request writes to the store, but {self.why_read_only}")
         self.store.require_writable()
 
+    def will_reply(self, reply: Mapping[str, Any] | None) -> None:
+        """Keeps the body of the reply with the write that is about to commit, for a repeat of the request."""
+        if self.attempt:
+            self.attempt.will_reply(reply)
+
     def restart_clock(self) -> None:
         """Gives what follows the whole `timeout`."""
         self.deadline.at = time.monotonic() + self.service.settings.timeout
@@ -87,34 +94,49 @@ class Job:
 
     async def run_locked(self, transaction: Transaction, work: Callable[[], T], cost: float) -> T:
         """As `run`, once the transaction has its locks, which it then keeps. Waiting for them takes no thread."""
+        pool_for = self._admission.pool_for
+        return await self._run_with_locks(transaction, work, pool_for(cost), pool_for(cost, holds_locks=True))
+
+    async def transact(self, transaction: Transaction, work: Callable[[], T]) -> T:
+        """The result of `work` on the disk, under the transaction's locks."""
+        with transaction.locks:
+            return await self._run_with_locks(transaction, work, self._admission.disk, self._admission.disk)
+
+    async def _run_with_locks(self, transaction: Transaction, work: Callable[[], T], first: Pool, later: Pool) -> T:
+        """Runs `work` in the `first` pool if the locks are free, and otherwise in the `later` one, once they are."""
 
         def begin() -> tuple[T]:
             transaction.begin()
             return (work(),)
 
-        result = await self.run(lambda: begin() if transaction.locks.try_acquire() else None, cost)
+        transaction.receipts = [self.attempt] if self.attempt else []
+        result = await self.run_in(first, lambda: begin() if transaction.locks.try_acquire() else None)
         if result is None:
             await self._wait_for(transaction.locks)
-            result = await self.run_in(self._admission.pool_for(cost, holds_locks=True), begin)
+            result = await self.run_in(later, begin)
         return result[0]
-
-    async def transact(self, transaction: Transaction, work: Callable[[], T]) -> T:
-        """The result of `work` on the disk, under the transaction's locks."""
-        with transaction.locks:
-            await self.run_locked(transaction, lambda: None, cost=0)
-            return await self.on_disk(work)
 
     async def _wait_for(self, locks: Locks) -> None:
         """Waits without a thread. Each try opens a file, so it is made on one."""
         locks.release()  # only the first in the line may hold anything, or it would wait for those behind it
-        line = self._admission.line_for((locks.shared, locks.exclusive))
+        async with self.first_in(self._admission.line_for((locks.shared, locks.exclusive))):
+            with self._place_in(self._admission.for_locks):
+                while not await self.on_disk(locks.try_acquire):
+                    await asyncio.sleep(POLL_SECONDS)
+
+    @asynccontextmanager
+    async def first_in(self, line: Line) -> AsyncIterator[None]:
+        """Waits for the request's turn in the line, until its deadline."""
         with self._place_in(self._admission.for_locks):
             try:
-                async with asyncio.timeout(self.deadline.at - time.monotonic()), line:
-                    while not await self.on_disk(locks.try_acquire):
-                        await asyncio.sleep(POLL_SECONDS)
+                async with asyncio.timeout(self.deadline.at - time.monotonic()):
+                    await line.acquire()
             except TimeoutError:
                 raise _waited_too_long() from None
+        try:
+            yield
+        finally:
+            line.release()
 
     async def run_in(self, pool: Pool, work: Callable[[], T]) -> T:
         """The result of `work`, from one of the pool's threads. Work that has started is always waited for."""

@@ -61,6 +61,12 @@ class AlreadyExists(OpwireError):
     code, status = "already_exists", 409
 
 
+class AlreadyApplied(OpwireError):
+    """The write was made by an earlier request with the same `Idempotency-Key`, whose outputs were not kept."""
+
+    code, status = "already_applied", 409
+
+
 class TooLarge(OpwireError):
     """The request could never fit within a size limit."""
 

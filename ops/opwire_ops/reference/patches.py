@@ -1,5 +1,6 @@
 """A table with some rows changed, at the cost of those rows alone."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,11 +16,15 @@ _PIECES_PER_BLOCK = 2**14  # a piece of a gather may be a single byte, but locat
 
 @dataclass(frozen=True)
 class Patched:
-    """A scatter's result that is never built: `table`, with `values` in place of its sorted, distinct `rows`."""
+    """A result that is never built: `table`, with `values` in place of its sorted, distinct `rows`.
+
+    With a `length`, the table's first axis is first cut to that, or extended to it with zeros.
+    """
 
     table: Array
     rows: Array
     values: Array  # of rank 2
+    length: int | None = None
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -27,23 +32,31 @@ class Patched:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.table.shape
+        return self.table.shape if self.length is None else (self.length, *self.table.shape[1:])
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
         return self.rows.nbytes + self.values.nbytes
 
     def whole(self) -> Array:
-        return self._between(0, self.table.size // self.values.shape[1]).reshape(self.shape)
+        if not self.size:
+            return np.empty(self.shape, self.dtype)
+        return self._between(0, self.size // self.values.shape[1]).reshape(self.shape)
 
     def blocks(self, size: int) -> Iterator[Array]:
         """The whole result in C order, about `size` bytes at a time."""
-        width = self.values.shape[1]
-        step = max(1, size // (width * self.dtype.itemsize))
-        return (self._between(first, first + step) for first in range(0, self.table.size // width, step))
+        width = self.values.shape[1] or 1
+        height, step = self.size // width, max(1, size // (width * self.dtype.itemsize))
+        return (self._between(first, min(first + step, height)) for first in range(0, height, step))
 
     def _between(self, first: int, end: int) -> Array:
-        block = self.table.reshape(-1, self.values.shape[1])[first:end].copy()
+        old = self.table.reshape(-1, self.values.shape[1])[first:end]
+        block = np.zeros((end - first, old.shape[1]), self.dtype)
+        block[: len(old)] = old
         inside = slice(*np.searchsorted(self.rows, [first, end]))
         block[self.rows[inside] - first] = self.values[inside]
         return block

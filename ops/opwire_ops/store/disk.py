@@ -24,7 +24,7 @@ def reporting_a_full_disk() -> Iterator[None]:
 
 @contextmanager
 def opened(path: Path, flags: int) -> Iterator[int]:
-    descriptor = os.open(path, flags)
+    descriptor = os.open(path, flags, 0o666)
     try:
         yield descriptor
     finally:
@@ -32,15 +32,34 @@ def opened(path: Path, flags: int) -> Iterator[int]:
 
 
 def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
-    """Never through a memory map, where a full disk would be a SIGBUS."""
     while (written := os.pwrite(descriptor, data, offset)) < len(data):
         data, offset = data[written:], offset + written
+
+
+def allocate(descriptor: int, start: int, end: int) -> None:
+    """Makes the file at least `end` bytes long, with its blocks from `start` on set aside where the system can."""
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(descriptor, start, end - start)
+    elif os.fstat(descriptor).st_size < end:
+        os.ftruncate(descriptor, end)
+
+
+def sync(descriptor: int) -> None:
+    """As `flush`, for an open file. On macOS, `fsync` leaves the data in the drive's own cache."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # a network share has only `fsync`
+                raise
+    os.fsync(descriptor)
 
 
 def flush(path: Path) -> None:
     """Make a file's contents, or a folder's names, last through a power cut."""
     with suppress(FileNotFoundError), opened(path, os.O_RDONLY) as descriptor:
-        os.fsync(descriptor)
+        sync(descriptor)
 
 
 def file_size(path: Path) -> int:

@@ -12,7 +12,7 @@ from opwire_ops.core.memory import Budget, Lease
 from opwire_ops.core.spec import Spec
 from opwire_ops.graph import registry
 from opwire_ops.runtime.computation import Computation
-from opwire_ops.store import FORMAT
+from opwire_ops.store import FILE_FORMAT
 from opwire_ops.wire.graphs import GraphDefinition
 from opwire_ops.wire.linking import Node
 from opwire_ops.wire.msgpack_values import MsgpackValue
@@ -35,7 +35,7 @@ class SavedGraph:
         return cls(definition, definition.link(), open_inputs)
 
     def file_contents(self) -> list[Piece]:
-        return to_msgpack("inputs", self.definition.inputs, self.definition.without_inputs() | {"format": FORMAT})
+        return to_msgpack("inputs", self.definition.inputs, self.definition.without_inputs() | {"format": FILE_FORMAT})
 
 
 class _Stamp(msgspec.Struct):
@@ -68,8 +68,8 @@ def read_saved_graph(contents: mmap.mmap) -> SavedGraph:
     """The graph in a mapped file. Its arrays stay in the map."""
     unlimited = Allowance(sys.maxsize, Lease(Budget(sys.maxsize)))  # the limits held when it was saved
     try:
-        if (version := msgspec.msgpack.decode(contents, type=_Stamp).format) != FORMAT:
-            raise InvalidArgument(f"it has format {show(version)}, and this opwire reads {FORMAT}")
+        if (version := msgspec.msgpack.decode(contents, type=_Stamp).format) != FILE_FORMAT:
+            raise InvalidArgument(f"it has format {show(version)}, and this opwire reads {FILE_FORMAT}")
         file = msgspec.msgpack.decode(contents, type=_File)
         inputs = {name: read_tensor(MsgpackValue(raw, unlimited)) for name, raw in file.inputs.items()}
         nodes = [Node(x.name, registry.find(x.op.pop("name")), x.op, x.inputs) for x in file.nodes]

@@ -9,16 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Generic, TypeVar
 
-from opwire_ops.core.errors import OpwireError, Overloaded
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import NotFound, OpwireError, Overloaded
 from opwire_ops.core.limits import MAX_STORED
 from opwire_ops.store.graphs import read_saved_graph
-from opwire_ops.store.layout import GRAPH, TENSOR, Kind
-from opwire_ops.store.tensor_file import read_table
+from opwire_ops.store.layout import GRAPH, PART, TABLE, TENSOR, Kind, spelling
+from opwire_ops.store.rows import RowWriter
+from opwire_ops.store.tensor_file import Table, read_table
 
 T = TypeVar("T")
 
 _GRAPHS_KEPT = 128  # built and ready to run, in each process
-_HEAD = 64  # bytes that are compared each time, to notice a file that was overwritten where it lies
+_TABLES_KEPT = 256
+_HEAD = 512  # the most bytes that are compared each time, to notice a header that was rewritten where it lies
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class _Map(Generic[T]):
         except OSError:
             return False
         inode, size, head = self.identity
-        return status.st_ino == inode and status.st_size == size and self.contents[:_HEAD] == head
+        return status.st_ino == inode and status.st_size == size and self.contents[: len(head)] == head
 
 
 class Maps(Generic[T]):
@@ -54,16 +57,19 @@ class Maps(Generic[T]):
 
     def get(self, name: str) -> T:
         """What the file of this name holds now. Raises `NotFound`, or `InvalidArgument` if the file is damaged."""
-        if (kept := self._kept.get(name)) is None or not kept.is_current():
-            with self.open(name) as file:
-                kept = self._kept[name] = self._map(name, file)
+        if (kept := self._kept.get(file := self._kind.file(name))) is None or not kept.is_current():
+            with self.open(name) as opened:
+                kept = self._kept[file] = self._map(name, opened)
             if len(self._kept) > self._most_kept:
                 self._kept.popitem(last=False)
         return kept.value
 
     def open(self, name: str) -> BinaryIO:
+        path = self._root / self._kind.file(name)
         try:
-            return (self._root / self._kind.file(name)).open("rb")
+            if spelling(path) not in (None, path.name):
+                raise FileNotFoundError
+            return path.open("rb")
         except FileNotFoundError:
             raise self._kind.missing(self._root, name) from None
         except OSError as error:
@@ -81,38 +87,62 @@ class Maps(Generic[T]):
         contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         if not self._read_ahead:
             contents.madvise(mmap.MADV_RANDOM)
+        # A tensor that grows gets a new header. This copy comes first, so that it is never newer than what is parsed.
+        head = contents[: min(8 + int.from_bytes(contents[:8], "little"), _HEAD)]
         try:
             value = self._parse(contents)
         except OpwireError as error:
             raise self._kind.damaged(name, error) from None
-        return _Map(value, contents, str(file.name), (status.st_ino, status.st_size, contents[:_HEAD]))
+        return _Map(value, contents, str(file.name), (status.st_ino, status.st_size, head))
 
-    def forget(self, name: str) -> None:
+    def forget(self, file: str) -> None:
         """Unmaps the file, once nothing uses its arrays."""
-        self._kept.pop(name, None)
+        self._kept.pop(file, None)
 
     def forget_stale(self) -> None:
         """Unmaps the files that were replaced or deleted, which keep their disk space while they are mapped."""
-        for name, kept in list(self._kept.items()):
+        for file, kept in list(self._kept.items()):
             if not kept.is_current():
-                self.forget(name)
+                self.forget(file)
 
 
 class Mapped:
-    """All of one store's maps. A tensor is mapped twice, since reading ahead helps a scan and ruins a lookup."""
+    """All of one store's maps. An array is mapped twice, since reading ahead helps a scan and ruins a lookup."""
 
     def __init__(self, root: Path) -> None:
-        self.tables = Maps(root, TENSOR, read_table, MAX_STORED, read_ahead=False)
-        self.scans = Maps(root, TENSOR, read_table, MAX_STORED)
         self.graphs = Maps(root, GRAPH, read_saved_graph, _GRAPHS_KEPT)
+        self.writer = RowWriter()
+        self._arrays = {
+            (kind, scan): Maps(root, kind, read_table, MAX_STORED if kind is TENSOR else _TABLES_KEPT, read_ahead=scan)
+            for kind in (TENSOR, *PART.values())
+            for scan in (False, True)
+        }
+        self.tables, self.scans = self.arrays(TENSOR), self.arrays(TENSOR, scan=True)
+
+    def arrays(self, kind: Kind, *, scan: bool = False) -> Maps[Table]:
+        """The maps of the stored tensors, or of one part of every table."""
+        return self._arrays[kind, scan]
 
     def of(self, kind: Kind) -> Maps[Any]:
-        return self.tables if kind is TENSOR else self.graphs
+        return self.graphs if kind is GRAPH else self.arrays(kind)
 
-    def forget(self, kind: Kind, name: str) -> None:
-        for maps in (self.tables, self.scans) if kind is TENSOR else (self.graphs,):
-            maps.forget(name)
+    def parts(self, name: str, *, scan: bool = False) -> dict[str, Array]:
+        """The arrays of a table. Raises `NotFound`, or `InvalidArgument` if a file is damaged or missing."""
+        parts = {}
+        for part, kind in PART.items():
+            try:
+                parts[part] = self.arrays(kind, scan=scan).get(name).array
+            except NotFound:
+                if kind is TABLE:
+                    raise
+                raise TABLE.damaged(name, f"{kind.file(name)} is missing") from None
+        return parts
+
+    def forget(self, file: str) -> None:
+        """Unmaps a file that was replaced or deleted, so that its disk space is free at once."""
+        for maps in (self.graphs, *self._arrays.values()):
+            maps.forget(file)
 
     def forget_stale(self) -> None:
-        for maps in (self.tables, self.scans, self.graphs):
+        for maps in (self.graphs, self.writer, *self._arrays.values()):
             maps.forget_stale()

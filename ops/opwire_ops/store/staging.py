@@ -10,8 +10,8 @@ from pathlib import Path
 from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.errors import StorageFull
 from opwire_ops.store.changes import Replace
-from opwire_ops.store.disk import file_size, flush, is_held, reporting_a_full_disk, try_lock, write_at
-from opwire_ops.store.journal import locked_journal
+from opwire_ops.store.disk import file_size, flush, is_held, reporting_a_full_disk, sync, try_lock, write_at
+from opwire_ops.store.journal import Journal, locked_journal
 from opwire_ops.store.layout import STAGING
 
 # Linux caches a file in units as large as the writes that made it, and a later write of one row costs as much as its
@@ -46,7 +46,7 @@ class Staged:
     def finish(self) -> None:
         """Flushes it to disk, which must come before its commit."""
         with reporting_a_full_disk():
-            os.fsync(self._descriptor)
+            sync(self._descriptor)
             flush(self.path.parent)
 
     def close(self, *, keep: bool = False) -> None:
@@ -61,18 +61,31 @@ class Staged:
 
 
 def stage(root: Path, sizes: Mapping[str, int], limit: int, deadline: Deadline) -> list[Staged]:
-    """Room for these files' next contents. A write that does not grow the store is never over the `limit`."""
+    """Room for these files' next contents."""
     with reporting_a_full_disk(), locked_journal(root, deadline) as journal, ExitStack() as stack:
-        sweep(root)
-        used = journal.stored_bytes + sum(map(file_size, (root / STAGING).iterdir()))
-        size, replaced = sum(sizes.values()), sum(file_size(root / file) for file in sizes)
-        if size > replaced and (others := used - replaced) + size > limit:
-            raise StorageFull(f"it needs {size} bytes beside the {others} stored, over {limit} (max_store_bytes)")
-        if size > (free := shutil.disk_usage(root).free):
-            raise StorageFull(f"it needs {size} bytes, but the store's disk has {free} free")
+        require_room(root, journal, limit, sum(sizes.values()), sum(file_size(root / file) for file in sizes))
         staged = [stack.enter_context(closing(Staged(root, *each))) for each in sizes.items()]
         stack.pop_all()
     return staged
+
+
+def stage_another(root: Path, file: str, size: int, growth: int, limit: int, deadline: Deadline) -> Staged:
+    """As `stage`, for one of many files that come in turn. With this one, they grow the store by `growth` bytes."""
+    with reporting_a_full_disk(), locked_journal(root, deadline) as journal:
+        if growth > 0 and journal.stored_bytes + growth > limit:
+            stored = journal.stored_bytes
+            raise StorageFull(f"it needs {growth} bytes beside the {stored} stored, over {limit} (max_store_bytes)")
+        return Staged(root, file, size)
+
+
+def require_room(root: Path, journal: Journal, limit: int, size: int, replaced: int) -> None:
+    """Raises `StorageFull` unless `size` bytes fit in place of `replaced`. What adds none is never over the `limit`."""
+    sweep(root)
+    others = journal.stored_bytes + sum(map(file_size, (root / STAGING).iterdir())) - replaced
+    if size > replaced and others + size > limit:
+        raise StorageFull(f"it needs {size} bytes beside the {others} stored, over {limit} (max_store_bytes)")
+    if size > (free := shutil.disk_usage(root).free):
+        raise StorageFull(f"it needs {size} bytes, but the store's disk has {free} free")
 
 
 def sweep(root: Path) -> None:

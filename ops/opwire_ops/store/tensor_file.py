@@ -13,7 +13,7 @@ from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, show, within
 from opwire_ops.core.spec import Spec, concrete, parse_shape
-from opwire_ops.store import FORMAT
+from opwire_ops.store import FILE_FORMAT
 
 _CODES = {name: name[0].upper() + str(8 * dtypes.NUMPY[name].itemsize) for name in dtypes.NUMBERS}
 _CODES |= {"bool": "BOOL", "bfloat16": "BF16"}
@@ -45,12 +45,13 @@ class Entry:
         return np.ndarray(self.shape, dtypes.NUMPY[self.dtype], contents, self.offset)
 
 
-def header(name: str, spec: Spec) -> bytes:
-    """What comes before the data, in a file that holds one tensor."""
+def header(name: str, spec: Spec, room: int = 0) -> bytes:
+    """What comes before the data, in a file that holds one tensor. It is padded to `room` bytes if it fits in them."""
     shape = concrete(spec.shape)
     described = _Described(_CODES[spec.dtype], list(shape), (0, _size(spec.dtype, shape)))
-    text = msgspec.json.encode({_METADATA: {_STAMP: str(FORMAT)}, name: described})
-    text += b" " * (-(8 + len(text)) % _ALIGNMENT)
+    text = msgspec.json.encode({_METADATA: {_STAMP: str(FILE_FORMAT)}, name: described})
+    size = 8 + len(text)
+    text += b" " * (room - size if size <= room else -size % _ALIGNMENT)
     return len(text).to_bytes(8, "little") + text
 
 
@@ -68,7 +69,7 @@ def read_entries(file: BinaryIO | mmap.mmap) -> dict[str, Entry]:
         described = {key: msgspec.json.decode(raw, type=_Described) for key, raw in fields.items()}
     except (ValueError, RecursionError) as error:
         raise InvalidArgument(f"its header is not that of a safetensors file: {error}") from None
-    if (version := metadata.get(_STAMP, str(FORMAT))) != str(FORMAT):
+    if (version := metadata.get(_STAMP, str(FILE_FORMAT))) != str(FILE_FORMAT):
         raise InvalidArgument(f"it has format {show(version)}, which needs a later opwire")
     return {key: _entry(key, each, 8 + length, size) for key, each in described.items()}
 

@@ -3,41 +3,46 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from opwire_ops.core import dtypes
 from opwire_ops.core.deadline import Deadline
-from opwire_ops.core.dtypes import Array, bytes_in
-from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, Overloaded, show, within
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, NotFound, Overloaded, show, within
 from opwire_ops.core.spec import Spec
 from opwire_ops.reference.patches import Patched
-from opwire_ops.store import tensor_file
+from opwire_ops.store import receipts
 from opwire_ops.store.archive import Archive
-from opwire_ops.store.changes import Change, Patch, Remove, write_rows
-from opwire_ops.store.disk import is_held, reporting_a_full_disk, try_lock
-from opwire_ops.store.journal import locked_journal
-from opwire_ops.store.layout import GRAPH, TENSOR, Kind
+from opwire_ops.store.changes import Change, Grow, Remove, Replace
+from opwire_ops.store.disk import file_size, reporting_a_full_disk, try_lock, unlock
+from opwire_ops.store.journal import Journal, locked_journal
+from opwire_ops.store.layout import PART, TENSOR, Kind, all_files, exists, require_distinct
 from opwire_ops.store.locks import Locks, wait_for
 from opwire_ops.store.maps import Mapped
-from opwire_ops.store.staging import Staged, stage
+from opwire_ops.store.receipts import Receipt
+from opwire_ops.store.staging import Staged, require_room, stage
+from opwire_ops.store.updates import Update
 
-_PAGE = 4096
-_FEW_ROWS = 4096  # that are always patched; more are, while they are fewer than the table's pages
-_LARGEST_PATCH = 2**30
-_BLOCK = 2**24  # bytes of a table that a rewrite holds at one time
+
+class PinnedTable:
+    """A table's `parts`, which stay as they are until it is closed."""
+
+    def __init__(self, parts: dict[str, Array], files: ExitStack) -> None:
+        self.parts, self.close = parts, files.close
 
 
 class Transaction:
     """Reads and writes of some stored files. `with transaction:` waits for its locks, and releases them at the end.
 
     A caller that must not block acquires `locks` itself beforehand. `limit` is None if the store is read-only.
+    Its `receipts` commit with its write, which raises `AlreadyApplied` if the store has one of them already.
     """
 
     def __init__(self, root: Path, maps: Mapped, limit: int | None, locks: Locks, deadline: Deadline) -> None:
         self._root, self._maps, self._limit, self._deadline = root, maps, limit, deadline
         self.locks = locks
+        self.receipts: Sequence[Receipt] = ()
 
     def begin(self) -> None:
         """Waits for the locks that it does not have yet, and finishes the work of any writer that died holding them."""
@@ -62,76 +67,105 @@ class Transaction:
         with reporting_a_full_disk(), locked_journal(self._root, self._deadline):
             self.locks.unmark()
 
+    def has(self, kind: Kind, name: str) -> bool:
+        return exists(self._root / kind.file(name))
+
     def read(self, name: str, *, scan: bool = False) -> Array:
         """The tensor's own memory, which may change once the transaction ends. `scan` says that most will be read."""
-        return (self._maps.scans if scan else self._maps.tables).get(name).array
+        return self._maps.arrays(TENSOR, scan=scan).get(name).array
+
+    def read_table(self, name: str, *, scan: bool = False) -> dict[str, Array]:
+        """As `read`, for the parts of a table."""
+        return self._maps.parts(name, scan=scan)
 
     def pin(self, kind: Kind, name: str) -> BinaryIO:
         """The open file, which stays as it is until it is closed. It holds up no writer: they copy it instead."""
-        file = self._maps.of(kind).open(name)
-        try_lock(file.fileno(), exclusive=False)  # only a writer tries it exclusively, and our locks keep those out
-        return file
+        return _pinned(self._maps.of(kind).open(name))
 
-    def archive(self) -> Archive:
-        """Every tensor and graph, pinned. The transaction must be a `Store.snapshot`."""
+    def pin_table(self, name: str) -> PinnedTable:
+        """As `pin`, for the parts of a table."""
+        self.read_table(name)  # which says what is wrong, if anything is
         with ExitStack() as stack:
-            files = {
-                kind.file(name): stack.enter_context(self.pin(kind, name))
-                for kind in (TENSOR, GRAPH)
-                for name in kind.names(self._root)
-                if (self._root / kind.file(name)).is_file()
-            }
+            parts = {}
+            for part, kind in PART.items():
+                file = stack.enter_context(self.pin(kind, name))
+                stack.callback(unlock, file.fileno())  # its map would keep the lock
+                parts[part] = self._maps.arrays(kind, scan=True).read(name, file).array
+            return PinnedTable(parts, stack.pop_all())
+
+    def archive(self, prefix: str = "", *, checksums: bool = False) -> Archive:
+        """All whose name starts with `prefix`, pinned. The transaction must be a `Store.snapshot`."""
+        names = [file for file in all_files(self._root, prefix) if (self._root / file).is_file()]
+        if prefix and not names:
+            raise NotFound(f"nothing is stored under a name that starts with {show(prefix)}")
+        with ExitStack() as stack:
+            files = {file: stack.enter_context(_pinned((self._root / file).open("rb"))) for file in names}
             stack.pop_all()
-        return Archive(files)
+        return Archive(files, with_manifest=checksums)
 
     def check_dtypes(self, into: Iterable[str | None], results: Iterable[Spec]) -> None:
         """Raises `DtypeMismatch` if writing these results would change a stored tensor's dtype."""
         for name, result in zip(into, results, strict=False):
-            if name and (self._root / TENSOR.file(name)).exists():
+            if name and self.has(TENSOR, name):
                 old, new = dtypes.name_of(self.read(name).dtype), result.dtype
                 if old != new:
                     found = f"{show(name)} is {old} but the result is {new}"
                     raise DtypeMismatch(f"into: {found}; only a put changes a dtype")
 
-    def publish(self, kind: Kind, name: str, staged: Staged) -> None:
-        """Commits a staged file, which is already finished, in place of any of that name."""
-        self._commit([staged.change], [staged])
-        self._maps.forget(kind, name)
+    def publish(self, *staged: Staged) -> None:
+        """Commits staged files, which are already finished, in place of any of their names."""
+        self._commit([each.change for each in staged], staged)
 
     def remove(self, kind: Kind, name: str) -> None:
-        """Commits the removal of a file. Raises `NotFound` if there is none."""
-        if not os.path.lexists(self._root / kind.file(name)):
+        """Commits the removal of a tensor, a graph or a table. Raises `NotFound` if there is none."""
+        if not (files := [file for file in kind.files(name) if exists(self._root / file)]):
             raise kind.missing(self._root, name)
-        self._commit([Remove(kind.file(name))])
-        self._maps.forget(kind, name)
+        self._commit([Remove(file) for file in files])
 
     def write(self, values: Mapping[str, Array | Patched]) -> None:
         """Commits new values for some tensors, all or none. A patch of few rows is written in place."""
-        with within("into"), ExitStack() as stack:
-            changes: list[Change] = []
-            whole = {}
-            for name, value in values.items():
-                if not isinstance(value, Patched) or (value.values.size and not self._fits_in_place(name, value)):
-                    whole[name] = value
-                elif value.values.size:
-                    changes.append(self._patch(name, value))
-            staged = [stack.enter_context(closing(each)) for each in self._stage(whole)]
-            for each, (name, value) in zip(staged, whole.items(), strict=True):
-                self._fill(each, name, value)
+        with within("into"):
+            self._write([Update(self._root, self._maps, TENSOR, name, value) for name, value in values.items()])
+
+    def write_table(self, name: str, values: Mapping[str, Array | Patched]) -> None:
+        """As `write`, for some parts of a table. A new table needs them all."""
+        self._write([Update(self._root, self._maps, PART[part], name, value) for part, value in values.items()])
+
+    def _write(self, updates: Sequence[Update]) -> None:
+        changes: list[Change] = []
+        rewrites = []
+        with reporting_a_full_disk(), ExitStack() as stack:
+            for update in updates:
+                if (edits := update.in_place()) is None:
+                    rewrites.append(update)
+                else:
+                    changes += edits
+            staged = [stack.enter_context(closing(each)) for each in self._stage(rewrites)]
+            for each, update in zip(staged, rewrites, strict=True):
+                for piece in update.whole_file():
+                    self._deadline.check()
+                    each.write(piece)
                 each.finish()
                 changes.append(each.change)
             self._commit(changes, staged)
-        for name in whole:
-            self._maps.forget(TENSOR, name)
+
+    def _stage(self, rewrites: Sequence[Update]) -> list[Staged]:
+        assert self._limit is not None
+        sizes = {update.file: update.file_size for update in rewrites}
+        return stage(self._root, sizes, self._limit, self._deadline) if sizes else []
 
     def _commit(self, changes: Sequence[Change], staged: Sequence[Staged] = ()) -> None:
-        if not changes:
+        if not (changes or self.receipts):
             return
+        require_distinct(self._root, [each.file for each in staged])
         with reporting_a_full_disk(), locked_journal(self._root, self._deadline) as journal:
             self._deadline.check()
+            is_deletion = bool(changes) and all(isinstance(change, Remove) for change in changes)
+            changes = [*changes, *receipts.to_changes(self._root, self.receipts, is_deletion=is_deletion)]
+            self._require_room_to_grow(journal, changes)
             try:
                 self.locks.mark()
-                journal.commit(changes)
+                journal.commit(changes, self._maps.writer)
             except (IsADirectoryError, PermissionError) as error:
                 file = os.path.relpath(error.filename2 or error.filename, self._root)
                 raise InvalidArgument(f"the store cannot change its file {show(file)}: {error.strerror}") from None
@@ -142,38 +176,18 @@ class Transaction:
                 if settled:
                     with suppress(OSError):
                         self.locks.unmark()
+        for change in changes:
+            if isinstance(change, Replace | Remove):
+                self._maps.forget(change.file)
 
-    def _fits_in_place(self, name: str, patched: Patched) -> bool:
-        """Whether to patch the file: not if a rewrite is cheaper, nor if a download or a backup has it pinned."""
-        path = self._root / TENSOR.file(name)
-        few = len(patched.rows) <= max(_FEW_ROWS, patched.table.nbytes // _PAGE) or patched.values[0].nbytes >= _PAGE
-        return few and patched.nbytes <= _LARGEST_PATCH and os.access(path, os.W_OK) and not is_held(path)
-
-    def _patch(self, name: str, patched: Patched) -> Patch:
-        table, file = self._maps.tables.get(name), TENSOR.file(name)
-        offsets = table.offset + patched.rows * patched.values[0].nbytes
-        old = patched.table.reshape(-1, patched.values.shape[1])[patched.rows]
-        # Some file systems need new blocks to overwrite old ones. Writing the rows as they are finds that out now.
-        with reporting_a_full_disk():
-            write_rows(self._root / file, offsets, bytes_in(old))
-        return Patch(file, table.size, bytes_in(offsets), bytes_in(patched.values))
-
-    def _stage(self, whole: Mapping[str, Array | Patched]) -> list[Staged]:
-        if not whole:
-            return []
+    def _require_room_to_grow(self, journal: Journal, changes: Sequence[Change]) -> None:
         assert self._limit is not None
-        tables = {name: value.table if isinstance(value, Patched) else value for name, value in whole.items()}
-        sizes = {TENSOR.file(name): len(_header(name, table)) + table.nbytes for name, table in tables.items()}
-        return stage(self._root, sizes, self._limit, self._deadline)
-
-    def _fill(self, staged: Staged, name: str, value: Array | Patched) -> None:
-        staged.write(_header(name, value))
-        if isinstance(value, Patched):
-            value = replace(value, table=self.read(name, scan=True))
-        for block in value.blocks(_BLOCK) if isinstance(value, Patched) else [value]:
-            self._deadline.check()
-            staged.write(bytes_in(block))
+        if more := sum(change.new_size - change.size for change in changes if isinstance(change, Grow)):
+            replacements = [change for change in changes if isinstance(change, Replace)]
+            freed = sum(file_size(self._root / change.file) for change in replacements)
+            require_room(self._root, journal, self._limit + freed, more, 0)
 
 
-def _header(name: str, value: Array | Patched) -> bytes:
-    return tensor_file.header(name, Spec(value.dtype, value.shape))
+def _pinned(file: BinaryIO) -> BinaryIO:
+    try_lock(file.fileno(), exclusive=False)  # only a writer tries it exclusively, and our locks keep those out
+    return file

@@ -10,9 +10,9 @@ from pathlib import Path
 from opwire_ops.core.atomic_write import cannot_write, written_atomically
 from opwire_ops.core.chunks import ChunkReader
 from opwire_ops.core.errors import InvalidArgument, Malformed, show
-from opwire_ops.core.names import STORED_NAME
+from opwire_ops.store.layout import FILE_PATTERN, MANIFEST, Contents, all_files, contents_of
 
-_MEMBER_NAME = re.compile(rf"{STORED_NAME}\.safetensors|graphs/{STORED_NAME}\.msgpack")
+_MEMBER_NAME = re.compile(f"{FILE_PATTERN}|{re.escape(MANIFEST)}")
 _BLOCK_BYTES = 1 << 20
 
 
@@ -27,8 +27,8 @@ def check_destination(folder: Path) -> None:
         raise cannot_write(folder, error) from None
 
 
-def unpack(chunks: Iterator[bytes], folder: Path) -> None:
-    """Unpack the archive as it arrives. `folder` appears only if the whole archive does."""
+def unpack(chunks: Iterator[bytes], folder: Path) -> Contents:
+    """Unpack the archive as it arrives, and return the names in it. `folder` appears only if the whole archive does."""
     with written_atomically(folder) as partial:
         partial.mkdir()
         try:
@@ -39,11 +39,12 @@ def unpack(chunks: Iterator[bytes], folder: Path) -> None:
             raise Malformed(f"the backup is not a whole tar archive: {error}") from None
         for _ in chunks:  # tarfile does not read to the end, and only the end shows that a download was cut off
             pass
+    return contents_of(all_files(folder))
 
 
 def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
     if not (member.isfile() and _MEMBER_NAME.fullmatch(member.name) and (source := archive.extractfile(member))):
-        raise Malformed(f"the backup holds {show(member.name)}, which is neither a tensor nor a graph")
+        raise Malformed(f"the backup holds {show(member.name)}, which is not a tensor, a graph or a table")
     path = folder / member.name
     path.parent.mkdir(exist_ok=True)
     with path.open("xb") as file:

@@ -55,7 +55,11 @@ def test_every_example_runs(server, document):
     for method, path, operation in sorted(
         operations(document), key=lambda x: order[x[1]] if x[0] == "put" else 2 + (x[0] == "delete")
     ):
-        values = {x["name"]: x["schema"]["examples"][0] for x in operation.get("parameters", [])}
+        values = {x["name"]: x["schema"]["examples"][0] for x in operation.get("parameters", []) if x["in"] == "path"}
+        if path == "/restore":  # whose body is what a backup gave
+            tar = {"content": server.http.get("/backup").content, "headers": {"Content-Type": "application/x-tar"}}
+            assert server.http.post(path, **tar).status_code == 200
+            continue
         example = operation.get("requestBody", {}).get("content", {}).get(JSON, {}).get("example")
         response = server.http.request(method, path.format(**values), json=example)
         assert str(response.status_code) in operation["responses"], response.text

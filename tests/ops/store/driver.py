@@ -27,7 +27,7 @@ def put_file(store, kind, name, data):
 
 def publish(store, kind, name, staged):
     with store.transaction([], [name], Deadline(), kind) as transaction:
-        transaction.publish(kind, name, staged)
+        transaction.publish(staged)
 
 
 def remove(store, name):

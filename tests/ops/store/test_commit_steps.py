@@ -80,7 +80,7 @@ def no_flushing(monkeypatch):
 @pytest.fixture
 def limit(monkeypatch):
     """The commit that follows `fill` ends in a checkpoint."""
-    monkeypatch.setattr(journal, "LIMIT", 5 * journal.SECTOR)
+    monkeypatch.setattr(journal, "MOST_BYTES", 5 * journal.SECTOR)
 
 
 @each_commit
@@ -216,5 +216,5 @@ def test_a_failure_at_each_step_is_an_error_only_if_nothing_changed(store, commi
             assert contents(Store(store.root, read_only=True)) == OLD
         assert contents(store) == expected, calls
         assert contents(Store(store.root)) == expected, calls
-    always_fits = commit is COMMITS["delete"][0] and error is FULL and not lasting  # after a checkpoint
+    always_fits = commit in (COMMITS["delete"][0], COMMITS["rows"][0]) and error is FULL and not lasting
     assert outcomes == ({True} if always_fits else {False, True})

@@ -14,7 +14,7 @@ from tests.ops.store.driver import put_file
 
 def save(store, descriptor, inputs, output):
     node = Node("y", registry.find(descriptor.pop("name")), descriptor, inputs)
-    saved = SavedGraph.of(GraphDefinition({"x": from_python([[1.0]])}, [node], [output], {}, "auto", None))
+    saved = SavedGraph.of(GraphDefinition({"x": from_python([[1.0]])}, [node], [output], {}, "auto", None, {}))
     put_file(store, GRAPH, "g", b"".join(saved.file_contents()))
 
 

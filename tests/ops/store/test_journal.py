@@ -15,8 +15,10 @@ from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.errors import InvalidArgument
 from opwire_ops.store import changes, journal
 from opwire_ops.store.changes import Patch
-from opwire_ops.store.journal import SECTOR, locked_journal, stored_bytes
+from opwire_ops.store.journal import locked_journal, stored_bytes
 from opwire_ops.store.layout import JOURNAL
+from opwire_ops.store.records import SECTOR, Header
+from opwire_ops.store.rows import RowWriter
 from opwire_ops.store.store import Store
 from tests.ops.store.driver import contents, files, get, inode, lay_out, put, remove, write
 
@@ -97,16 +99,23 @@ def test_a_record_that_makes_no_sense_is_not_made(store, unmade, change):
     assert outside.read_text() == "mine"
 
 
-def test_damage_among_made_records_rolls_nothing_back(store, caplog):
+@pytest.mark.parametrize("where", ["header", "made record", "record before a good one"])
+def test_a_damaged_journal_says_what_to_do_and_rolls_nothing_back(store, where):
     put(store, "t", np.zeros(2, np.int8))
     store.close()
     for value in (1, 2, 3):
         write(store, t=([0], [[value]]))
     with (store.root / JOURNAL).open("r+b") as file:
-        file.seek(2 * SECTOR + 20)
+        if where == "record before a good one":  # a power cut may leave the header behind the records
+            file.write(Header(SECTOR, 0, 0).to_bytes())
+        file.seek(0 if where == "header" else 2 * SECTOR + 20)
         file.write(b"rot")
+    before = files(store.root)
+    with pytest.raises(InvalidArgument, match=r"journal is damaged .* restore a backup .* move that file"):
+        Store(store.root)
+    assert files(store.root) == before
+    (store.root / JOURNAL).unlink()
     assert contents(Store(store.root)) == {"t": [3, 0]}
-    assert "damaged" in caplog.text
 
 
 def test_updates_to_a_file_that_was_damaged_are_dropped_for_it_alone(store, unmade):
@@ -117,9 +126,9 @@ def test_updates_to_a_file_that_was_damaged_are_dropped_for_it_alone(store, unma
 
 
 def test_a_journal_of_another_format_is_left_alone(store):
-    later = struct.pack("<8sQQQ", b"opwirej\n", 2, SECTOR, 0).ljust(2 * SECTOR, b"x")
+    later = struct.pack("<8sQQQ", b"opwirej\n", 3, SECTOR, 0).ljust(2 * SECTOR, b"x")
     (store.root / JOURNAL).write_bytes(later)
-    with pytest.raises(InvalidArgument, match=r"not of format 1.*later opwire"):
+    with pytest.raises(InvalidArgument, match=r"has format 3.*later opwire"):
         Store(store.root)
     assert (store.root / JOURNAL).read_bytes() == later
 
@@ -130,7 +139,7 @@ def test_the_journal_is_bounded(store):
     for step in range(1, 21):
         write(store, t=([step, step + 2, step + 4, step + 6], np.full((4, 2**18), step)))
         sizes.append(journal_size(store))
-    assert journal.LIMIT - 2**21 < max(sizes) <= journal.LIMIT
+    assert journal.LEAST_BYTES - 2**21 < max(sizes) <= journal.LEAST_BYTES
     assert SECTOR in sizes
     assert inode(store, "t") == before
     store.close()
@@ -156,7 +165,7 @@ def test_rows_of_mixed_widths_end_as_if_written_in_order(tmp_path_factory, write
         patches.append(patch(104, offsets, data := chance.randbytes(width * len(offsets))))
         for row, offset in enumerate(offsets):
             expected[offset : offset + width] = data[row * width :][:width]
-    changes.make(path.parent, patches)
+    changes.make(path.parent, patches, RowWriter())
     assert path.read_bytes() == expected
 
 
@@ -164,7 +173,7 @@ def test_replay_of_mixed_widths_takes_memory_like_its_data(tmp_path):
     (tmp_path / "t.safetensors").write_bytes(bytes(2**22))
     patches = [patch(2**22, [0], b"w" * 2**22), patch(2**22, [5], b"n")]
     tracemalloc.start()
-    changes.make(tmp_path, patches)
+    changes.make(tmp_path, patches, RowWriter())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2**24
@@ -181,8 +190,8 @@ def test_replay_under_readers_never_shows_an_older_state(store, monkeypatch):
     remove(store, "gone")
     put(store, "gone", np.ones(1, np.int8))
     expected, seen = contents(store), []
-    write_at = changes.write_at
-    monkeypatch.setattr(changes, "write_at", lambda *given: (write_at(*given), seen.append(contents(store))))
+    write_rows = RowWriter.write
+    monkeypatch.setattr(RowWriter, "write", lambda *given: (write_rows(*given), seen.append(contents(store))))
     Store(store.root)
     assert seen
     assert all(each == expected for each in seen)

@@ -16,7 +16,7 @@ from safetensors.numpy import load, load_file, save
 from opwire_ops.core import dtypes
 from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.errors import DeadlineExceeded, Forbidden, InvalidArgument, NotFound, Overloaded, StorageFull
-from opwire_ops.store import tensor_file, transaction
+from opwire_ops.store import tensor_file, updates
 from opwire_ops.store.layout import GRAPH, LOCKS, STAGING, TENSOR
 from opwire_ops.store.store import Store
 from tests.ops.store.driver import contents, get, inode, litter, pin, publish, put, put_file, remove, write
@@ -211,7 +211,7 @@ def test_a_missing_name_is_compared_with_few_others_however_many_there_are(store
 
 
 def test_a_pinned_file_stays_as_it_was_through_updates_and_a_restart(store, monkeypatch):
-    monkeypatch.setattr(transaction, "_BLOCK", 16)
+    monkeypatch.setattr(updates, "_BLOCK", 16)
     put(store, "t", np.zeros(5))
     write(store, t=([0], [[1]]))
     with pin(store, "t") as file:

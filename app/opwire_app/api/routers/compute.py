@@ -14,6 +14,7 @@ from opwire_app.api.schemas.requests import ExecRequest, GraphRequest, InferRequ
 from opwire_app.api.schemas.results import Inferred, Result
 from opwire_app.service import pipeline
 from opwire_app.service.jobs import Job
+from opwire_ops.graph.tensors import Stored
 from opwire_ops.runtime.computation import Computation
 
 _DIGAMMA = {"op": {"name": "digamma"}, "inputs": [{"dtype": "float32", "shape": [2], "data": [1, 2]}]}
@@ -72,4 +73,6 @@ async def answer(request: Request, job: Job, build: Callable[[], Computation]) -
 def _encode(job: Job, wanted: ReplyFormat, outcome: pipeline.Outcome) -> Response:
     rest = Result(**outcome._asdict()).model_dump(exclude={"outputs"}, exclude_none=True)
     outputs: list[Any] = outcome.outputs
+    if job.attempt and all(isinstance(output, Stored) for output in outputs):
+        job.will_reply({"outputs": [{"ref": output.name} for output in outputs], **rest})
     return with_tensors(job, wanted, "outputs", outputs, rest)

@@ -68,8 +68,9 @@ async def save_graph(
     """Saves a graph whose open inputs have a dtype and a shape only. The example needs the stored tensor `example`."""
     saved = await job.run_or_inline(lambda: SavedGraph.of(body.define(specs=True)), job.body_cost)
     await pipeline.infer(job, saved.computation.graph, saved.computation.into)
+    job.will_reply(summary := _summary(free_name, saved))
     await storage.put(job, GRAPH, free_name, await job.run_or_inline(saved.file_contents, job.body_cost))
-    return GraphSummary(**_summary(free_name, saved))
+    return GraphSummary(**summary)
 
 
 @router.get(

@@ -1,4 +1,4 @@
-"""Stored tensors, and a backup of the whole store."""
+"""Stored tensors."""
 
 import math
 from collections.abc import AsyncIterator
@@ -26,13 +26,12 @@ from opwire_ops.core.names import check_stored_name
 from opwire_ops.core.spec import Spec, bytes_of
 from opwire_ops.core.untyped import Untyped
 from opwire_ops.store import tensor_file
-from opwire_ops.store.archive import CHUNK, Archive, read_chunks
+from opwire_ops.store.archive import CHUNK, read_chunks
 from opwire_ops.store.layout import TENSOR
 from opwire_ops.wire import npy
 from opwire_ops.wire.tensors import read_tensor
 from opwire_ops.wire.writing import JSON, MSGPACK, NPY, json_bound, json_tensor, msgpack_head
 
-_TAR = "application/x-tar"
 _TENSOR = {"schema": {"anyOf": [{"$ref": REF.format(model=TypedTensor.__name__)}, {"type": "array", "items": {}}]}}
 _EXAMPLE = {"example": {"dtype": "float32", "shape": [3, 2], "data": [1, 2, 3, 4, 5, 6]}}
 
@@ -54,12 +53,15 @@ async def put_tensor(name: Name, request: Request, job: CurrentJob) -> TensorSum
     check_stored_name(name)
     media, reader = body_type(request, files=True), BodyReader(request)
     if media == NPY:
-        spec = await storage.upload(job, name, reader.length, reader.read_into)
+        async with storage.uploaded(job, name, reader.length, reader.read_into) as upload:
+            job.will_reply(summary := _summary(name, upload.spec))
+            await storage.publish(job, upload.staged)
     else:
         array = await job.run_or_inline(partial(_read_array, job, await reader.read(media), media), job.body_cost)
         spec = Spec(array.dtype, array.shape)
+        job.will_reply(summary := _summary(name, spec))
         await storage.put(job, TENSOR, name, [tensor_file.header(name, spec), dtypes.bytes_in(array)])
-    return TensorSummary(**_summary(name, spec))
+    return TensorSummary(**summary)
 
 
 def _read_array(job: Job, body: memoryview, media: str) -> Array:
@@ -109,19 +111,6 @@ async def list_tensors(job: CurrentJob) -> TensorListing:
     """Lists the stored tensors."""
     entries = await job.on_disk(partial(job.store.listing, TENSOR, lambda name, table: _summary(name, table.spec)))
     return TensorListing.model_validate({"tensors": entries})
-
-
-async def _archive(job: CurrentJob) -> AsyncIterator[Archive]:
-    transaction = job.store.snapshot(job.deadline)
-    async with storage.closing_off_the_loop(job.transact(transaction, transaction.archive)) as archive:
-        yield archive
-
-
-@router.get("/backup", tags=["backup"], response_class=Response, responses={200: {"content": {_TAR: BINARY}}})
-async def back_up(job: CurrentJob, archive: Annotated[Archive, Depends(_archive)]) -> Response:
-    """Gives a tar of every stored tensor and saved graph, as of one moment."""
-    job.lease.reserve(min(2 * CHUNK, archive.size), "the backup's buffers")
-    return download(job, archive.chunks, _TAR, archive.size)
 
 
 def _summary(name: str, spec: Spec) -> dict[str, Any]:

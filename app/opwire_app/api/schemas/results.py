@@ -137,3 +137,11 @@ class Health(Reply):
     """A probe's answer."""
 
     status: Literal["live", "ready"]
+
+
+class Restored(Reply):
+    """The names that a restore has put in place."""
+
+    tensors: list[str]
+    graphs: list[str]
+    tables: list[str]
