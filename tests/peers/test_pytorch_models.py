@@ -134,7 +134,8 @@ def test_the_other_forms_of_a_bag(dynamo, tmp_path, is_open):
         }
 
     module, example = OtherBags(padded=dynamo), batch([1, 3, 3, 5, 7], [0, 2, 3, 5])
-    path = exported(module, example, dict.fromkeys(example, (0,) * is_open), dynamo, tmp_path)
+    # The newer exporter leaves branches on constants in its loops, unless it optimizes them.
+    path = exported(module, example, dict.fromkeys(example, (0,) * is_open), dynamo, tmp_path, optimize=is_open)
     batches = [batch([3, 3, 8, 3, 9], [0, 2, 2, 5]), *[batch([4, 3], [0, 0, 1, 2, 2])] * is_open]
     assert_like_pytorch(path, module, *batches)
 

@@ -189,6 +189,8 @@ def _lower(node: Node, inputs: list[Value | None]) -> dict[str, Value]:
     token = STEM.set(_stem(node))
     try:
         results = node.lowering(*inputs, **_taken(node.lowering, node.attributes()))
+        if not isinstance(results, dict):
+            results = dict(enumerate([results] if isinstance(results, Value) else results))
     except OpwireError as error:
         raise error._at(node.label) from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -196,8 +198,6 @@ def _lower(node: Node, inputs: list[Value | None]) -> dict[str, Value]:
         raise InvalidArgument(f"{node.label}: its inputs or attributes are malformed: {show(str(error))}") from error
     finally:
         STEM.reset(token)
-    if not isinstance(results, dict):
-        results = dict(enumerate([results] if isinstance(results, Value) else results))
     if missing := node.outputs.keys() - results.keys():
         raise InvalidArgument(f"{node.label}: it has {len(results)} output(s), so there is no output {max(missing)}")
     return {name: results[position] for position, name in node.outputs.items()}

@@ -11,7 +11,9 @@ from onnx import TensorProto, defs, helper
 from onnx.reference import ReferenceEvaluator
 
 import opwire
+from opwire_ops.catalog.formula import Formula
 from opwire_ops.graph import registry
+from opwire_ops.graph.fields import Number, TArg
 from opwire_ops.graph.graph import Graph
 from opwire_ops.importers import folding
 from opwire_ops.importers.onnx import from_onnx
@@ -355,6 +357,21 @@ def test_a_bfloat16_weight():
     model = onnx_model("() => (y)", "y = Cast<to = 1>(w)")
     model.graph.initializer.append(helper.make_tensor("w", TensorProto.BFLOAT16, [2], [1.5, -3]))
     assert run(model)[0].tolist() == [1.5, -3]
+
+
+@pytest.mark.usefixtures("own_registry")
+def test_a_users_op_imports_the_nodes_that_it_names():
+    class Scale(Formula, name="scale", onnx=["com.example.Scale", "Neg"]):
+        x: Number
+        factor: TArg = 2.0
+
+        def _formula(self, x):
+            return x * self.factor
+
+    model = onnx_model("(float x) => (y)", "a = com.example.Scale<factor = 3.0>(x) b = com.example.Scale(a) y = Neg(b)")
+    assert run(model, x=1) == [-6]
+    model = onnx_model("(float x) => (y)", "y = com.example.Scale<shift = 3.0>(x)")
+    assert "scale has no argument for the attribute 'shift'" in refusal_of(from_onnx, model)
 
 
 def test_every_onnx_name_of_an_op_is_a_type_of_node():

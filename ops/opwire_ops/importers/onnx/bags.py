@@ -125,8 +125,10 @@ def _expression(reader: "Reader", node: NodeProto, scope: Scope, loops: int) -> 
         if isinstance(condition := inputs[0], Value) and (known := shapes.scalar(condition).literal) is not None:
             return then if known else otherwise
         return ("If", condition, then, otherwise)
-    if node.op_type in ("Identity", "CastLike"):  # the exporters cast only numbers that are integers already
+    if node.op_type == "Identity":
         return inputs[0]
+    if node.op_type == "CastLike":  # the exporter casts its constants to the dtype that they have already
+        return inputs[0] if isinstance(inputs[0], Value) else ("Cast", inputs[0])
     given = {name: x for name, x in zip(node.input, inputs, strict=True) if isinstance(x, Value)}
     if given.keys() >= set(node.input) and (invariant := reader.node(node)).lowering:
         return walk.lower_body([invariant], given, node.output[:1], {})[0]
@@ -176,7 +178,7 @@ def _is_bag(found: Mapping[str, Value]) -> bool:
     if found["offsets"].rank != 1:
         return False
     if "zeros" in found:
-        return (zeros := found["zeros"].literal) is not None and not np.any(zeros)
+        return _is_all(found["zeros"], 0)
     offsets, ends = found["offsets"], found["ends"]
     if offsets.literal is not None:
         return bool(ends.literal == offsets.literal[1:])
@@ -211,10 +213,12 @@ def _bag_of_each_row(offsets: Value, count: Value, rows: Value) -> Value:
 
 def _unweighted(rows: Value) -> Value:
     """The newer exporter multiplies by ones if there are no weights. Without them, a plan pools from the table."""
-    if not (factors := operands_of(rows, ops.Multiply)):
-        return rows
-    ones = factors[1]
-    for kind in (ops.ExpandDims, ops.BroadcastTo):
-        ones = (operands_of(ones, kind) or [ones])[0]
-    is_idle = ones.literal is not None and np.all(np.equal(ones.literal, 1)) and factors[0].shape == rows.shape
-    return factors[0] if is_idle else rows
+    factors = operands_of(rows, ops.Multiply)
+    return factors[0] if factors and _is_all(factors[1], 1) and factors[0].shape == rows.shape else rows
+
+
+def _is_all(x: Value, number: int) -> bool:
+    """Whether every element is known to be this number, even if the shape is not known."""
+    while operands := operands_of(x, ops.ExpandDims, ops.BroadcastTo):
+        x = operands[0]
+    return x.is_constant and bool(np.all(np.equal(x.literal, number)))

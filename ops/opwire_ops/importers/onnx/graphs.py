@@ -72,8 +72,8 @@ class Reader:
         inputs = ["" if each in self.absent else each for each in [*node.input, *_captured(node)]]
         if function := self.functions.get(functions.callee(node)):
             return walk.Node(name, node.op_type, inputs, outputs, partial(self._call, node, function), dict)
-        kind = self._type(node)
-        return walk.Node(name, kind, inputs, outputs, self._lowering(kind, node), partial(self._attributes, node))
+        lowering = self._lowering(kind := self._type(node), node)
+        return walk.Node(name, kind, inputs, outputs, lowering, partial(self._attributes, node, lowering))
 
     def _lowering(self, kind: str, node: NodeProto) -> walk.Lowering | None:
         if kind in BY_BODY:
@@ -102,21 +102,27 @@ class Reader:
         found = {x.name: self.arguments.get(x.ref_attr_name) if x.ref_attr_name else x for x in node.attribute}
         return {name: attribute for name, attribute in found.items() if attribute is not None}
 
-    def _attributes(self, node: NodeProto) -> dict[str, Any]:
-        """The node's attributes. They are checked against the opset here, since a lowering accepts every opset."""
-        schema, given = defs.get_schema(node.op_type, self.opset), self._given(node)
-        if not schema.min_input <= len(node.input) <= schema.max_input:
-            raise InvalidArgument(f"opset {self.opset} does not let it have {len(node.input)} input(s)")
-        for name, attribute in given.items():
+    def _attributes(self, node: NodeProto, lowering: walk.Lowering | None) -> dict[str, Any]:
+        given, defaults = self._given(node), []
+        if node.domain in _STANDARD:
+            schema = defs.get_schema(node.op_type, self.opset)
+            self._check(schema, len(node.input), given)
+            defaults = functions.defaults(schema)
+        if isinstance(lowering, named.OneToOne):
+            if unread := sorted(given.keys() - lowering.arguments - _HINTS):
+                raise InvalidArgument(f"{lowering.kind.op_name} has no argument for the attribute {show(unread[0])}")
+            given = {default.name: default for default in defaults} | given  # the op's own defaults may be others
+        values = {name: self._value(name, attribute) for name, attribute in given.items()}
+        return values | {"opset": self.opset, "outputs": len(node.output)}
+
+    def _check(self, schema: defs.OpSchema, inputs: int, attributes: Mapping[str, AttributeProto]) -> None:
+        """Check a node against the opset, since a lowering accepts the forms of every opset."""
+        if not schema.min_input <= inputs <= schema.max_input:
+            raise InvalidArgument(f"opset {self.opset} does not let it have {inputs} input(s)")
+        for name, attribute in attributes.items():
             expected = schema.attributes.get(name)
             if expected is None or int(expected.type) != attribute.type:  # type: ignore[call-overload]
                 raise InvalidArgument(f"opset {self.opset} gives it no attribute {show(name)} of that type")
-        if isinstance(lowering := self.lowerings.get(node.op_type), named.OneToOne):
-            if unread := sorted(given.keys() - lowering.arguments - _HINTS):
-                raise InvalidArgument(f"{lowering.kind.op_name} has no argument for the attribute {show(unread[0])}")
-            given = {default.name: default for default in functions.defaults(schema)} | given
-        values = {name: self._value(name, attribute) for name, attribute in given.items()}
-        return values | {"opset": self.opset, "outputs": len(node.output)}
 
     def _value(self, name: str, attribute: AttributeProto) -> Any:
         if attribute.type == AttributeProto.TENSOR:
