@@ -10,7 +10,7 @@ import tensorflow as tf
 import opwire
 from opwire_ops.importers.tensorflow.nodes import lowerings
 from tests.support.models import refusal_of
-from tests.support.tracing import assert_same, assert_same_gradients, graph_def, trace
+from tests.support.tracing import assert_close, assert_same, assert_same_gradients, graph_def, imported, trace
 
 raw = tf.raw_ops
 random = np.random.default_rng(3)
@@ -470,6 +470,12 @@ def test_the_segment_reductions_that_only_xla_runs(data):
 def test_gradients_against_tensorflow(name):
     function, *inputs = CASES[name]
     assert_same_gradients(traced_case(name, True), function, inputs)
+
+
+def test_a_norm_in_parts_has_a_gradient_at_a_row_of_zeros():
+    model = imported(trace(lambda x: tf.sqrt(tf.reduce_sum(x * x, 1)), [X]))
+    gradient = opwire.grad(model["Identity:0"], model.inputs["in0"])
+    assert_close(opwire.run(gradient, feeds={"in0": [[0, 0, 0], [3, 0, 4]]}), np.float32([[0, 0, 0], [0.6, 0, 0.8]]))
 
 
 def test_the_cases_use_every_node_that_we_import():

@@ -169,6 +169,13 @@ def test_choosing_a_signature_and_its_outputs(several):
     assert "only a SavedModel" in refusal_of(partial(from_tensorflow, signature="rows"), tf.Graph().as_graph_def())
 
 
+def test_an_output_may_have_the_key_of_an_input(tmp_path, server, client):
+    function = function_of(lambda ids, weights: {"ids": ids + 1, "weights": weights}, ids=BAGS["ids"], weights=TABLE[0])
+    import_model(server, "keys", save(tmp_path, [], serve=function))
+    results = client.run_graph("keys", {"ids": [4], "weights": [2]})
+    assert {key: x.tolist() for key, x in results.items()} == {"ids_output": [5], "weights": [2]}
+
+
 def test_a_signature_that_changes_a_variable_is_refused(several):
     assert "node types: AssignAddVariableOp; " in refusal_of(partial(from_tensorflow, signature="counting"), several)
 

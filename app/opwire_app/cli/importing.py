@@ -33,6 +33,7 @@ def import_model(
             "or a GraphDef's nodes that nothing consumes.",
         ),
     ] = None,
+    url: Url = None,
     signature: Annotated[
         str | None,
         typer.Option(
@@ -41,7 +42,6 @@ def import_model(
             help="The signature of a SavedModel. Default: its only one, or else serving_default.",
         ),
     ] = None,
-    url: Url = None,
 ) -> None:
     """Save a model as a graph on a server.
 

@@ -26,7 +26,8 @@ def publish(client: CommandClient, name: str, outputs: Mapping[str, Op]) -> dict
             candidates.add(weight_name)  # before the put, which may store the weight and then lose its reply
             stored[key] = _with_weight(graph.leaves[key], client.put(weight_name, weight))
         tensors: list[Any] = substitute(graph, stored).outputs
-        return client.put_graph(name, Model(dict(zip(outputs, tensors, strict=False)), tensors[len(outputs) :]))
+        results, inputs = dict(zip(outputs, tensors, strict=False)), tensors[len(outputs) :]
+        return client.put_graph(name, Model(_apart_from(inputs, results), inputs))
     finally:
         # After a lost reply or a concurrent import, only the server knows which version's weights are in use.
         remove_unread(client, candidates)
@@ -45,3 +46,16 @@ def _with_weight(leaf: TensorLike, weight: Stored) -> Tensor:
 def _unwrap_input(name: str, op: Op) -> Tensor:
     """An input that is also an output is saved as itself, since an op could not share its name."""
     return op.x if isinstance(op, Cast) and isinstance(op.x, Placeholder) and op.x.name == name else op
+
+
+def _apart_from(inputs: list[Placeholder], outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A signature may have one key for an input and for another tensor that it returns. A saved graph may not."""
+    taken = {placeholder.name: placeholder for placeholder in inputs}
+    renamed = {}
+    for key, tensor in outputs.items():
+        name = key
+        if key in taken and taken[key] != tensor:
+            while name in taken or name in outputs or name in renamed:
+                name += "_output"
+        renamed[name] = tensor
+    return renamed

@@ -4,20 +4,20 @@ from opwire_ops import catalog as ops
 from opwire_ops.core import dtypes
 from opwire_ops.core.errors import InvalidArgument
 from opwire_ops.graph.op import Op
-from opwire_ops.importers import arithmetic, shapes
+from opwire_ops.importers import arithmetic, idioms, shapes
 from opwire_ops.importers.arithmetic import clip, equal, stop_gradient, where
-from opwire_ops.importers.values import Term, Value, apply, cast
+from opwire_ops.importers.values import Value, apply, cast
 from opwire_ops.importers.walk import Lowering
 
 _SELU_SCALE = 1.0507009873554805
 
 
-def maximum(x: Value, y: Term) -> Value:
+def _maximum(x: Value, y: Value) -> Value:
     """In a tie, TensorFlow gives `x` the whole gradient, as a clip does. Our `maximum` would give it half."""
     return clip(x, y, None) if x.dtype in dtypes.FLOATS else arithmetic.maximum(x, y)
 
 
-def minimum(x: Value, y: Term) -> Value:
+def _minimum(x: Value, y: Value) -> Value:
     return clip(x, None, y) if x.dtype in dtypes.FLOATS else arithmetic.minimum(x, y)
 
 
@@ -82,8 +82,8 @@ LOWERINGS: dict[str, Lowering] = {
     "Div": arithmetic.divide,
     "FloorDiv": _floor_divide,
     "LeftShift": _shift(ops.ShiftBits),
-    "Maximum": maximum,
-    "Minimum": minimum,
+    "Maximum": _maximum,
+    "Minimum": _minimum,
     "Mod": arithmetic.remainder,
     "MulNoNan": _multiply_no_nan,
     "Pow": _power,
@@ -92,6 +92,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Select": _select,
     "SelectV2": where,
     "Selu": _selu,
+    "Sqrt": idioms.square_root,
     "TruncateDiv": _truncate_divide,
     "TruncateMod": arithmetic.remainder,
     "Xdivy": lambda x, y: where(equal(x, 0), 0, x / where(equal(x, 0), 1, y)),

@@ -139,14 +139,14 @@ class _Reader:
         declared = definition.attr if definition else ()
         defaults = {each.name: each.default_value for each in declared if each.HasField("default_value")}
         return {"name": node.name} | {
-            key: partial(self._branch, node, each.func.name) if each.HasField("func") else decoded(each)
+            key: partial(self._branch, each.func.name) if each.HasField("func") else decoded(each)
             for key, each in (defaults | dict(node.attributes)).items()
             if not key.startswith("_")
         }
 
-    def _branch(self, caller: Node, function: str, inputs: Sequence[Value]) -> list[Value]:
+    def _branch(self, function: str, inputs: Sequence[Value]) -> list[Value]:
         """The results of a function that is inlined only when its caller's lowering asks for them."""
         arguments = [Endpoint("", position) for position in range(len(inputs))]
-        body, results = call(self.library, function, arguments, f"{caller.name}>")
+        body, results = call(self.library, function, arguments, prefix="")
         given = dict(zip(map(str, arguments), inputs, strict=True))
         return walk.lower_body(self._to_lower(body, results), given, list(map(str, results)), ADVICE)
