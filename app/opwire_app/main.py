@@ -11,6 +11,7 @@ from opwire_app import VERSION
 from opwire_app.api import errors, openapi
 from opwire_app.api.middleware import RequestMiddleware
 from opwire_app.api.routers import backups, compute, graphs, open_inference, ops, status, tensors
+from opwire_app.service.backups import StoredBackups
 from opwire_app.service.service import Service
 from opwire_app.settings import Settings
 from opwire_ops.graph.plugins import load_plugins
@@ -44,7 +45,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         swagger_ui_parameters={"docExpansion": "none", "defaultModelsExpandDepth": 0, "filter": True},
         exception_handlers=errors.HANDLERS,
     )
-    app.state.service = service
+    app.state.service, app.state.backups = service, StoredBackups()
     app.add_middleware(RequestMiddleware, service=service)
     # Routes are tried in this order, which is also that of /docs.
     routers = [compute.router, status.router, tensors.router, backups.router, graphs.router, open_inference.router]

@@ -15,7 +15,8 @@ from opwire_app.api.schemas.results import Error
 from opwire_ops.core.errors import MethodNotAllowed, NotFound, OpwireError, show
 from opwire_ops.wire.writing import JSON
 
-_HEADERS = {"overloaded": {"Retry-After": "1"}, "unauthorized": {"WWW-Authenticate": "Bearer"}}
+_RETRY = {"Retry-After": "1"}
+_HEADERS = {"overloaded": _RETRY, "unfinished": _RETRY, "unauthorized": {"WWW-Authenticate": "Bearer"}}
 
 
 class ErrorResponse(Response):

@@ -54,7 +54,9 @@ async def at_most_once(request: Request, handle: Callable[[Request], Awaitable[R
 
     watched = Request(request.scope, receive)
     try:
-        return await handle(watched)
+        response = await handle(watched)
+        response.headers.update(_REPLAYED if attempt.is_repeat else {})
+        return response
     except (Unauthorized, Overloaded, DeadlineExceeded):
         raise
     except OpwireError:
@@ -68,11 +70,7 @@ async def at_most_once(request: Request, handle: Callable[[Request], Awaitable[R
 
 def _first_reply(attempt: Attempt, note: bytes, status: int, *, body_is_read: bool) -> Response:
     first = msgspec.msgpack.decode(note, type=Note)
-    if not attempt.repeats(first, compare_bodies=body_is_read):
-        raise InvalidArgument(
-            f"Idempotency-Key {show(attempt.key)} was used for a request with another method, path or body; "
-            "give each write a key of its own"
-        )
+    attempt.require_same(first, compare_bodies=body_is_read)
     if not first.has_reply:
         raise AlreadyApplied(
             f"the write with Idempotency-Key {show(attempt.key)} has been made, once; the outputs that it returned "

@@ -1,7 +1,6 @@
 """Changing and reading whole files of the store, for a job."""
 
 import asyncio
-import tarfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -10,9 +9,7 @@ from typing import Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from opwire_app.service.jobs import Job
-from opwire_ops.core.errors import Malformed
-from opwire_ops.store.layout import Contents, Kind, contents_of
-from opwire_ops.store.restoring import LONGEST_HEADERS, Restoring, next_member
+from opwire_ops.store.layout import Kind
 from opwire_ops.store.staging import Staged
 from opwire_ops.store.upload import BLOCK, Upload
 from opwire_ops.wire import npy
@@ -57,7 +54,7 @@ async def put(job: Job, kind: Kind, name: str, pieces: Sequence[Piece]) -> None:
 @asynccontextmanager
 async def uploaded(job: Job, name: str, length: int | None, read_into: ReadInto) -> AsyncIterator[Upload]:
     """Stages an `.npy` file as it arrives. It may take any time, as long as each block comes within the timeout."""
-    buffer = _buffer(job, length, npy.LONGEST_HEADER)
+    buffer = upload_buffer(job, length, npy.LONGEST_HEADER)
     start = await read_into(buffer)
     async with closing_off_the_loop(job.on_disk(partial(Upload, job.store, name, start, length, job.deadline))) as file:
         while block := await read_into(buffer):
@@ -65,30 +62,6 @@ async def uploaded(job: Job, name: str, length: int | None, read_into: ReadInto)
         await job.on_disk(file.finish)
         job.restart_clock()
         yield file
-
-
-async def restore(job: Job, prefix: str, read_into: ReadInto) -> Contents:
-    """Stages a backup's tar as it arrives, as `uploaded` does a file, and commits what has names with `prefix`."""
-    buffer = _buffer(job, None, LONGEST_HEADERS)
-
-    async def read(size: int) -> memoryview:
-        if len(block := await read_into(buffer[:size])) < size:
-            raise Malformed("the backup is cut short: its tar archive has no end")
-        return block
-
-    async with closing_off_the_loop(job.on_disk(partial(Restoring, job.store, prefix, job.deadline))) as backup:
-        while member := await next_member(read):
-            await job.on_disk(partial(backup.begin, member))
-            for start in range(0, member.size, len(buffer)):
-                await job.on_disk(partial(backup.add, await read(min(len(buffer), member.size - start))))
-            await read(-member.size % tarfile.BLOCKSIZE)
-        while await read_into(buffer):  # the zeros that end it
-            pass
-        await job.on_disk(backup.finish)
-        job.restart_clock()
-        job.will_reply(contents := contents_of(backup.staged))
-        await publish(job, *backup.staged.values())
-    return contents
 
 
 async def publish(job: Job, *staged: Staged) -> None:
@@ -103,7 +76,7 @@ async def remove(job: Job, kind: Kind, name: str) -> None:
     await job.transact(transaction, partial(transaction.remove, kind, name))
 
 
-def _buffer(job: Job, length: int | None, least: int) -> memoryview:
+def upload_buffer(job: Job, length: int | None, least: int) -> memoryview:
     size = max(min(BLOCK, job.service.budget.limit // 8, length or BLOCK), least)
     job.lease.reserve(2 * size, "the upload's buffers")
     return np.empty(size, np.uint8).data

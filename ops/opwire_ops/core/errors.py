@@ -109,6 +109,12 @@ class Overloaded(OpwireError):
     code, status = "overloaded", 503
 
 
+class Unfinished(OpwireError):
+    """A write may be made on only some shards. Sending it again with the same idempotency key finishes it."""
+
+    code, status = "unfinished", 503
+
+
 class DeadlineExceeded(OpwireError):
     """The server gave up on the request at its `timeout`."""
 

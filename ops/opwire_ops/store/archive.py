@@ -1,12 +1,13 @@
-"""Open files as one uncompressed tar, a piece at a time."""
+"""Files as one uncompressed tar, a piece at a time."""
 
 import os
 import sys
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple, Self
 
 from opwire_ops.core.errors import InvalidArgument, show
 from opwire_ops.core.machine import allow_many_open_files
@@ -18,10 +19,24 @@ _END = bytes(2 * tarfile.BLOCKSIZE)
 _EMPTY_JOURNAL_BYTES = 512
 
 
-class Archive:
-    """A tar of some open files, whose size is known before any of it is read. Their manifest may follow them."""
+class Member(NamedTuple):
+    """A file of an archive: its size, when it was last changed, and a function that goes through its contents."""
 
-    def __init__(self, files: Mapping[str, BinaryIO], *, with_manifest: bool = False) -> None:
+    size: int
+    mtime: float
+    read: Callable[[], Iterator[bytes]]
+    close: Callable[[], None] = lambda: None
+
+    @classmethod
+    def of(cls, file: BinaryIO) -> Self:
+        status = os.fstat(file.fileno())
+        return cls(status.st_size, status.st_mtime, partial(read_chunks, file, 0, status.st_size), file.close)
+
+
+class Archive:
+    """A tar of some files, whose size is known before any of it is read. Their manifest may follow them."""
+
+    def __init__(self, files: Mapping[str, Member], *, with_manifest: bool = False) -> None:
         self._members = [(_describe(name, file), file) for name, file in files.items()]
         described = [member for member, _ in self._members]
         self._manifest = None
@@ -38,7 +53,7 @@ class Archive:
         for member, file in self._members:
             yield member.tobuf()
             summing = Summing()
-            for chunk in read_chunks(file, 0, member.size):
+            for chunk in file.read():
                 summing.add(chunk)
                 yield chunk
             summaries[member.name] = summing.summary
@@ -67,7 +82,7 @@ def pack(folder: str | os.PathLike[str], prefix: str = "") -> Archive:
             )
         with ExitStack() as stack:
             names = all_files(root, prefix) + [MANIFEST] * is_backup(root)
-            archive = Archive({name: stack.enter_context((root / name).open("rb")) for name in names})
+            archive = Archive({name: Member.of(stack.enter_context((root / name).open("rb"))) for name in names})
             stack.pop_all()
     except OSError as error:
         raise InvalidArgument(f"cannot read {show(str(error.filename))}: {error.strerror}") from None
@@ -80,9 +95,9 @@ def read_chunks(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:
         yield file.read(min(CHUNK, end - offset))
 
 
-def _describe(name: str, file: BinaryIO) -> tarfile.TarInfo:
-    member, status = tarfile.TarInfo(name), os.fstat(file.fileno())
-    member.size, member.mtime = status.st_size, int(status.st_mtime)
+def _describe(name: str, file: Member) -> tarfile.TarInfo:
+    member = tarfile.TarInfo(name)
+    member.size, member.mtime = file.size, int(file.mtime)
     return member
 
 

@@ -13,7 +13,7 @@ from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, NotFound, Ove
 from opwire_ops.core.spec import Spec
 from opwire_ops.reference.patches import Patched
 from opwire_ops.store import receipts
-from opwire_ops.store.archive import Archive
+from opwire_ops.store.archive import Archive, Member
 from opwire_ops.store.changes import Change, Grow, Remove, Replace
 from opwire_ops.store.disk import file_size, reporting_a_full_disk, try_lock, unlock
 from opwire_ops.store.journal import Journal, locked_journal
@@ -101,7 +101,7 @@ class Transaction:
         with ExitStack() as stack:
             files = {file: stack.enter_context(_pinned((self._root / file).open("rb"))) for file in names}
             stack.pop_all()
-        return Archive(files, with_manifest=checksums)
+        return Archive({name: Member.of(file) for name, file in files.items()}, with_manifest=checksums)
 
     def check_dtypes(self, into: Iterable[str | None], results: Iterable[Spec]) -> None:
         """Raises `DtypeMismatch` if writing these results would change a stored tensor's dtype."""

@@ -1,7 +1,6 @@
 """Taking a backup of the store, and restoring one."""
 
 from collections.abc import AsyncIterator
-from functools import partial
 from typing import Annotated
 
 from fastapi import Depends, Query, Request, Response
@@ -13,7 +12,7 @@ from opwire_app.api.openapi import BINARY
 from opwire_app.api.responses import download
 from opwire_app.api.routing import Router
 from opwire_app.api.schemas.results import Restored
-from opwire_app.service import storage
+from opwire_app.service.backups import Backups
 from opwire_ops.core.errors import UnsupportedMediaType, show
 from opwire_ops.store.archive import CHUNK, Archive
 from opwire_ops.wire.writing import NPY
@@ -26,10 +25,18 @@ Checksums = Annotated[str, Query(description="`true` adds a manifest with each f
 router = Router(tags=["backup"])
 
 
-async def _archive(job: CurrentJob, prefix: Prefix = "", checksums: Checksums = "false") -> AsyncIterator[Archive]:
-    transaction = job.store.snapshot(job.deadline)
-    pin_all = partial(transaction.archive, prefix, checksums=checksums.lower() not in ("false", "0"))
-    async with storage.closing_off_the_loop(job.transact(transaction, pin_all)) as archive:
+async def _backups(request: Request) -> Backups:
+    backups: Backups = request.app.state.backups
+    return backups
+
+
+CurrentBackups = Annotated[Backups, Depends(_backups)]
+
+
+async def _archive(
+    job: CurrentJob, backups: CurrentBackups, prefix: Prefix = "", checksums: Checksums = "false"
+) -> AsyncIterator[Archive]:
+    async with backups.archive(job, prefix, checksums.lower() not in ("false", "0")) as archive:
         yield archive
 
 
@@ -41,9 +48,9 @@ async def back_up(job: CurrentJob, archive: Annotated[Archive, Depends(_archive)
 
 
 @router.post("/restore", openapi_extra={"requestBody": {"required": True, "content": {_TAR: BINARY}}})
-async def restore(request: Request, job: CurrentJob, prefix: Prefix = "") -> Restored:
+async def restore(request: Request, job: CurrentJob, backups: CurrentBackups, prefix: Prefix = "") -> Restored:
     """Puts what a backup's tar holds in place of whatever has the same names, in one transaction."""
     job.require_write()
     if (media := declared_type(request)) not in (_TAR, NPY):
         raise UnsupportedMediaType(f"Content-Type is {show(media)}; send a backup as {_TAR}")
-    return Restored(**await storage.restore(job, prefix, BodyReader(request).read_into))
+    return Restored(**await backups.restore(job, prefix, BodyReader(request).read_into))
