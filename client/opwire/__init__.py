@@ -8,6 +8,7 @@ from opwire._tables import AsyncTable, Table
 from opwire_ops.autodiff.gradients import grad
 from opwire_ops.catalog import *
 from opwire_ops.core.errors import (
+    AlreadyApplied,
     AlreadyExists,
     ConnectionFailed,
     DeadlineExceeded,
@@ -46,6 +47,7 @@ __all__ = [
     "SGD",
     "Adagrad",
     "Adam",
+    "AlreadyApplied",
     "AlreadyExists",
     "AsyncClient",
     "AsyncTable",

@@ -6,7 +6,8 @@ from typing import Any, Generic, Self, TypeVar
 
 import httpx
 
-from opwire import _calls
+from opwire import _backups, _calls
+from opwire._backups import Folder
 from opwire._calls import Call, Into, Name, NamedInto
 from opwire._decoding import Entry
 from opwire._endpoint import Endpoint, Verify
@@ -178,6 +179,33 @@ class _ClientMethods(Generic[AnyTable]):
         """Removes the table `name` with all its rows. Raises `NotFound` if there is none."""
         return _calls.delete_table(name.name if isinstance(name, Table | AsyncTable) else name)
 
+    @sends
+    def backup(self, folder: Folder, *, prefix: str = "") -> Call[dict[str, list[str]]]:
+        """Copies the store as of one moment, and returns the names of the copy's `tensors`, `graphs` and `tables`.
+
+        Args:
+            folder: A new or empty directory on this machine. The copy appears there only when it is whole.
+            prefix: Only what has a name that starts with this is copied.
+
+        Raises:
+            InvalidArgument: The folder is not empty, or cannot be written.
+            NotFound: No name starts with `prefix`.
+        """
+        return _backups.backup(folder, prefix)
+
+    @sends
+    def restore(self, folder: Folder, *, prefix: str = "") -> Call[dict[str, list[str]]]:
+        """Puts a backup into the server in one transaction, and returns names as `backup` does.
+
+        Args:
+            folder: A backup on this machine. What it holds replaces what has the same names, and the rest stays.
+            prefix: Only what has a name that starts with this is restored.
+
+        Raises:
+            InvalidArgument: The backup is damaged, or has nothing to restore. Nothing was changed.
+        """
+        return _backups.restore(folder, prefix)
+
 
 class Client(_ClientMethods[Table]):
     """Runs ops on a server. It may be shared between threads, used after a fork, copied and pickled.
@@ -187,7 +215,7 @@ class Client(_ClientMethods[Table]):
     Args:
         url: The server's address. The default is $OPWIRE_URL, or http://127.0.0.1:8000.
         token: The server's read or write token. The default is $OPWIRE_TOKEN.
-        timeout: The seconds that a call may take, retries included. `put` and `get` go on while bytes move.
+        timeout: The seconds that a call may take, retries included. A streamed call goes on while bytes move.
         backend: The default backend of `run` and `run_graph`.
         verify: Whom to trust for an https URL: a CA file's path, an `ssl.SSLContext`, or a bool.
         transport: An httpx transport, for tests or a Unix socket. TLS and proxies are then up to it.

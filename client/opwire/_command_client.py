@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeAlias
 
 import httpx
 
-from opwire import _calls, _decoding
+from opwire import _backups, _calls, _decoding
+from opwire._backups import Progress
 from opwire._calls import Call
 from opwire._client import Client
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import ConnectionFailed, show
+from opwire_ops.store.layout import Contents
 from opwire_ops.wire.writing import NPY, Piece
 
 Watch: TypeAlias = Callable[[Iterable[Piece]], Iterable[Piece]]
@@ -31,21 +34,18 @@ class CommandClient(Client):
         def consume(chunks: Iterator[bytes], headers: httpx.Headers) -> None:
             if (media := headers.get("content-type")) != NPY:
                 raise ConnectionFailed(f"the server sent {show(media)}, not an .npy file as an opwire server does")
-            save(chunks, _size(headers))
+            save(chunks, _decoding.size(headers))
 
         self._session.send(_calls.download(_calls.tensor_path(name), NPY, consume))
 
-    def download_store(self, save: Save) -> None:
-        """Passes the whole store to `save` as a tar archive."""
-        self._session.send(
-            _calls.download("/backup", "application/x-tar", lambda chunks, headers: save(chunks, _size(headers)))
-        )
+    def download_store(self, folder: Path, prefix: str, progress: Progress) -> Contents:
+        """Does what `backup` does, and shows its progress."""
+        return self._session.send(_backups.backup(folder, prefix, progress))
+
+    def upload_store(self, folder: Path, prefix: str, progress: Progress) -> Contents:
+        """Does what `restore` does, and shows its progress."""
+        return self._session.send(_backups.restore(folder, prefix, progress))
 
     def get_graph(self, name: str) -> _decoding.Entry:
         """Returns a saved graph as it is on the wire."""
         return self._session.send(Call("GET", _calls.graph_path(name), _decoding.entry))
-
-
-def _size(headers: httpx.Headers) -> int | None:
-    length = headers.get("content-length", "")
-    return int(length) if length.isdecimal() and "content-encoding" not in headers else None

@@ -1,8 +1,10 @@
 """Decoding the bodies of responses. An array is a view of the body, which is the caller's to keep."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+import httpx
 import msgpack
 import msgspec
 import numpy as np
@@ -88,7 +90,7 @@ def arrays(body: memoryview) -> dict[str, Array]:
 def export(chunks: Iterator[bytes]) -> tuple[Array, Array]:
     """Reads a table's keys and rows a block at a time, into arrays that are made once."""
     reader, head, end = msgpack.Unpacker(ChunkReader(chunks), read_size=_READ_BYTES), {}, 0
-    try:
+    with suppress(ValueError, KeyError, msgpack.OutOfData):
         reader.read_map_header()
         while (field := reader.unpack()) != "blocks":
             head[field] = reader.unpack()
@@ -100,11 +102,16 @@ def export(chunks: Iterator[bytes]) -> tuple[Array, Array]:
             block = {name: _array(**tensor) for name, tensor in reader.unpack().items()}
             start, end = end, end + len(block["keys"])
             keys[start:end], rows[start:end] = block["keys"], block["rows"]
-    except (ValueError, msgpack.OutOfData):
-        raise ConnectionFailed("the server sent something other than a whole table") from None
-    for _ in chunks:  # a connection serves again only once its response is read to the end
-        pass
-    return keys, rows
+        # A connection serves again only once its response is read to the end.
+        if end == len(keys) and not any(chunks):
+            return keys, rows
+    raise ConnectionFailed("the server sent something other than a whole table")
+
+
+def size(headers: httpx.Headers) -> int | None:
+    """The length of a body as it will be read, unless a proxy has hidden it."""
+    length = headers.get("content-length", "")
+    return int(length) if length.isdecimal() and "content-encoding" not in headers else None
 
 
 def nothing(_: memoryview) -> Any:

@@ -30,8 +30,8 @@ def hash_keys(strings: str | Iterable[object]) -> NDArray[np.int64]:
 
 def _hash(item: object) -> int:
     if not isinstance(item, str):
-        hint = "hash ragged lists one by one" if isinstance(item, list | tuple) else "an integer is a key as it is"
-        raise DtypeMismatch(f"hash_keys: expected a string, got {show(item)}; {hint}")
+        hint = {int: "; an integer is a key as it is", list: "; join ragged lists into one"}.get(type(item), "")
+        raise DtypeMismatch(f"hash_keys: expected a string, got {show(item)}{hint}")
     try:
         return xxh3_64_intdigest(item.encode())
     except UnicodeEncodeError as error:

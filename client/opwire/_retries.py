@@ -21,7 +21,7 @@ T = TypeVar("T")
 _MAX_DROPS = 2
 _MAX_KEYED_DROPS = 16  # about ten seconds of pauses, in which a server can restart
 _KEY_SECONDS = 300  # half of the time for which a server remembers a key
-_KEYS_HEADER = "opwire-idempotency"
+KEYS_HEADER = "opwire-idempotency"
 _FINAL_STATUSES = (404, 409, 422, 507)  # a server sends these only after it has looked for a request's key
 _DROPPED = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
 _UNSENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
@@ -61,7 +61,7 @@ class Attempts(Generic[T]):
         """Returns the call's result, or the call that follows it, which `request` then sends. Raises any error."""
         status = response.status_code
         response.stream = httpx.ByteStream(b"")  # ends a reference cycle of httpx's, which holds the caller's arrays
-        if (honours_keys := _KEYS_HEADER in response.headers) or status == self._call.success:
+        if (honours_keys := KEYS_HEADER in response.headers) or status == self._call.success:
             self._endpoint.honours_keys = honours_keys
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
             if status == self._call.success:

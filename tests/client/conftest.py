@@ -7,14 +7,25 @@ import trustme
 import opwire
 
 
-class _Awaited:
-    """An `AsyncClient` whose methods are called as those of a `Client` are."""
+class _Blocking:
+    """An `AsyncClient` or an `AsyncTable`, whose methods are called as those of its twin are."""
 
-    def __init__(self, *args, **options):
-        self._client, self._runner = opwire.AsyncClient(*args, **options), asyncio.Runner()
+    def __init__(self, target, runner):
+        self._target, self._runner = target, runner
 
     def __getattr__(self, name):
-        return lambda *args, **options: self._runner.run(getattr(self._client, name)(*args, **options))
+        member = getattr(self._target, name)
+
+        def call(*args, **options):
+            result = self._runner.run(member(*args, **options))
+            return _Blocking(result, self._runner) if isinstance(result, opwire.AsyncTable) else result
+
+        return call if callable(member) else member
+
+
+class _Awaited(_Blocking):
+    def __init__(self, *args, **options):
+        super().__init__(opwire.AsyncClient(*args, **options), asyncio.Runner())
 
     def __enter__(self):
         return self

@@ -1,6 +1,5 @@
 """Each example, run as a user runs it and compared with a version that does not use opwire."""
 
-import importlib
 import os
 import re
 import shutil
@@ -8,7 +7,6 @@ import socket
 import subprocess
 import sys
 from itertools import permutations
-from pathlib import Path
 
 import httpx
 import networkx as nx
@@ -19,8 +17,8 @@ from numpy.testing import assert_allclose
 from scipy import spatial, special, stats
 
 from opwire import Cast, Client
+from tests.examples.running import EXAMPLES, complaint, load, output, run
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 QUERY = "remove whitespace from a string"
 
 
@@ -36,29 +34,7 @@ class Recorder(httpx.HTTPTransport):
         return super().handle_request(request)
 
 
-def load(name):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(EXAMPLES)
-        return importlib.import_module(name)
-
-
 corpus, embeddings, karate, search, topics = map(load, ["corpus", "embeddings", "karate", "search", "topics"])
-
-
-def run(name, *args, url, **env):
-    command = [sys.executable, EXAMPLES / f"{name}.py", *args]
-    return subprocess.run(command, env=os.environ | {"OPWIRE_URL": url} | env, capture_output=True, text=True)
-
-
-def output(process):
-    assert process.returncode == 0, process.stderr
-    return process.stdout
-
-
-def complaint(process):
-    assert (process.returncode, process.stdout) == (1, "")
-    assert len(process.stderr.splitlines()) == 1, process.stderr
-    return process.stderr
 
 
 @pytest.fixture

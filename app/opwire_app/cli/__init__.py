@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from opwire_app import VERSION
-from opwire_app.cli import backup, get, importing, ls, ops, put, rm, run, serve
+from opwire_app.cli import backup, check, get, importing, ls, ops, put, restore, rm, run, serve
 from opwire_ops.core.errors import OpwireError
 from opwire_ops.graph.plugins import load_plugins
 
@@ -27,6 +27,8 @@ app.command()(get.get)
 app.command()(ls.ls)
 app.command()(rm.rm)
 app.command()(backup.backup)
+app.command()(restore.restore)
+app.command()(check.check)
 app.command("import")(importing.import_model)
 
 

@@ -1,4 +1,4 @@
-"""Stored tensors and saved graphs as lines of a table."""
+"""Stored tensors, saved graphs and tables as lines of text."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -17,6 +17,19 @@ def graph_row(entry: dict[str, Any]) -> list[str]:
         return ["graph", entry["name"], entry["error"]]
     inputs = ", ".join(f"{name}: {describe(x['dtype'], x['shape'])}" for name, x in entry["inputs"].items())
     return ["graph", entry["name"], f"({inputs}) -> {', '.join(entry['outputs'])}"]
+
+
+def table_row(entry: dict[str, Any]) -> list[str]:
+    if "error" in entry:
+        return ["table", entry["name"], entry["error"]]
+    rows = describe(entry["dtype"], [entry["size"], entry["dim"]])
+    return ["table", entry["name"], rows, readable_size(entry["bytes"]), entry["optimizer"]["name"]]
+
+
+def counts(contents: dict[str, list[str]]) -> str:
+    """How many tensors and graphs a backup holds, and how many tables if it has any."""
+    line = f"{len(contents['tensors'])} tensor(s), {len(contents['graphs'])} graph(s)"
+    return f"{line}, {len(contents['tables'])} table(s)" if contents["tables"] else line
 
 
 def describe(dtype: str, shape: Sequence[int | None]) -> str:

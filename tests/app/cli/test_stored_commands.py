@@ -187,7 +187,7 @@ def test_a_backup_from_a_server_or_a_store_is_a_store(command, tmp_path, monkeyp
         assert not Path("by-url", ".opwire").exists()
         Path("unmounted").mkdir()
         for words, complaint in {
-            ("backup", "empty", "--store", "unmounted"): "no store at",
+            ("backup", "empty", "--store", "unmounted"): "no store or backup at",
             ("rm", "rows"): "add --graph",
             ("get", long, "-o", "x.xlsx"): "suffix is not one of",
         }.items():

@@ -1,0 +1,111 @@
+"""PyTorch modules whose rows are an opwire table's. The backward pass applies the table's optimizer."""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from opwire._encoding import read_array
+from opwire._tables import Mode, Table
+from opwire_ops.core.dtypes import Array
+from opwire_ops.core.errors import InvalidArgument, show
+from opwire_ops.core.keys import as_keys
+from opwire_ops.tables.arguments import MODES, Bags
+
+__all__ = ["Embedding", "EmbeddingBag"]
+
+
+class _TableModule(torch.nn.Module):  # type: ignore[misc]
+    """A module that has no parameters, since its rows and their optimizer are on the server."""
+
+    def __init__(self, table: Table, *, lr: float | None = None, freeze: bool = False) -> None:
+        super().__init__()
+        if not isinstance(table, Table):
+            raise InvalidArgument(f"expected a table from a Client, such as client.table(name), got {show(table)}")
+        self.table, self.embedding_dim, self.lr, self.freeze = table, table.dim, lr, freeze
+        self._dtype: torch.dtype = getattr(torch, table.dtype)
+
+    def extra_repr(self) -> str:
+        return repr(self.table)
+
+    def _learns(self) -> bool:
+        return torch.is_grad_enabled() and not self.freeze
+
+    def _fetch(self, input: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Returns the position of each key among the distinct keys, and their rows, whose gradient takes a step."""
+        keys, positions = np.unique(as_keys(input.cpu()), return_inverse=True)
+        # Half precision would lose most of a sum over many repeats of a key.
+        rows = self._tensor(self.table.lookup(keys)).to(torch.promote_types(self._dtype, torch.float32))
+
+        def step(grads: torch.Tensor) -> None:
+            self.table.step(keys, grads, self.lr)
+
+        if self._learns():
+            rows.requires_grad_().register_hook(step)
+        return torch.as_tensor(positions, device=input.device), rows.to(input.device)
+
+    def _tensor(self, rows: Array) -> torch.Tensor:
+        """The same memory as a tensor. It goes through integers, since `from_numpy` does not know bfloat16."""
+        return torch.from_numpy(rows.view(f"i{rows.itemsize}")).view(self._dtype)
+
+
+class Embedding(_TableModule):
+    """`torch.nn.Embedding` for any 64-bit keys. Each call's backward pass takes one step of the table's optimizer.
+
+    Args:
+        table: The table that holds the rows.
+        lr: The learning rate, in place of the optimizer's. A schedule may set the attribute between steps.
+        freeze: Whether to leave the table as it is.
+    """
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        """Returns the rows of the keys in `input`, in shape `input.shape + (dim,)`. It raises as `Table.lookup`."""
+        return functional.embedding(*self._fetch(input)).to(self._dtype)
+
+
+class EmbeddingBag(_TableModule):
+    """`torch.nn.EmbeddingBag` for any 64-bit keys. It learns as `Embedding` does, and takes the same arguments.
+
+    Args:
+        mode: As for `Table.pool`. The default is torch's.
+    """
+
+    def __init__(self, table: Table, mode: Mode = "mean", *, lr: float | None = None, freeze: bool = False) -> None:
+        super().__init__(table, lr=lr, freeze=freeze)
+        if mode not in MODES:
+            raise InvalidArgument(f"mode is {show(mode)}, expected one of {', '.join(MODES)}")
+        self.mode = mode
+
+    def extra_repr(self) -> str:
+        return f"{self.table!r}, mode={self.mode!r}"
+
+    def forward(
+        self, input: torch.Tensor, offsets: torch.Tensor | None = None, per_sample_weights: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """Returns a row for each bag. The arguments and errors are those of `Table.pool`."""
+        weights = per_sample_weights
+        if input.is_nested:
+            input, offsets, weights = (
+                input.values(),
+                input.offsets()[:-1],
+                None if weights is None else weights.values(),
+            )
+        arguments = as_keys(input.cpu()), _array(offsets), _array(weights), self.mode
+        if not (self._learns() or (weights is not None and weights.requires_grad)):  # the rows need not travel
+            return self._tensor(self.table.pool(*arguments)).to(input.device)
+
+        bounds = torch.as_tensor(Bags.of(*arguments).bounds, device=input.device)
+        positions, rows = self._fetch(input.flatten())
+        pooled = functional.embedding_bag(
+            positions,
+            rows,
+            bounds,
+            mode="max" if self.mode == "max" else "sum",  # torch takes weights only for a sum
+            per_sample_weights=None if weights is None else weights.flatten().to(rows.dtype),
+            include_last_offset=True,
+        )
+        counts = bounds.diff().clamp(min=1).to(rows.dtype)[:, None]
+        return (pooled / counts ** {"mean": 1, "sqrt_n": 0.5}.get(self.mode, 0)).to(self._dtype)
+
+
+def _array(tensor: torch.Tensor | None) -> Array | None:
+    return None if tensor is None else read_array(tensor.cpu())
