@@ -10,9 +10,10 @@ from fastapi_offline import FastAPIOffline
 from opwire_app import VERSION
 from opwire_app.api import errors, openapi
 from opwire_app.api.middleware import RequestMiddleware
-from opwire_app.api.routers import backups, compute, graphs, open_inference, ops, status, tensors
+from opwire_app.api.routers import backups, compute, graphs, open_inference, ops, status, tables, tensors
 from opwire_app.service.backups import StoredBackups
 from opwire_app.service.service import Service
+from opwire_app.service.stored_tables import StoredTables
 from opwire_app.settings import Settings
 from opwire_ops.graph.plugins import load_plugins
 
@@ -45,10 +46,10 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         swagger_ui_parameters={"docExpansion": "none", "defaultModelsExpandDepth": 0, "filter": True},
         exception_handlers=errors.HANDLERS,
     )
-    app.state.service, app.state.backups = service, StoredBackups()
+    app.state.service, app.state.tables, app.state.backups = service, StoredTables(), StoredBackups()
     app.add_middleware(RequestMiddleware, service=service)
     # Routes are tried in this order, which is also that of /docs.
-    routers = [compute.router, status.router, tensors.router, backups.router, graphs.router, open_inference.router]
+    routers = [subject.router for subject in (compute, status, tensors, tables, backups, graphs, open_inference)]
     for router in [*routers, *ops.routers_of_families(), ops.router]:
         app.include_router(router)
     openapi.describe_bodies(app)

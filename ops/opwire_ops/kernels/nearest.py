@@ -38,6 +38,13 @@ def nearest(metric: Metric, rows: Array, keys: Array, queries: Array, k: int, ex
     return matches
 
 
+def nearest_scratch(dim: int, count: int, k: int) -> int:
+    """The matches, a group's queries, and for each thread a group's heaps, their share of the merge, and a block."""
+    group = min(count, _GROUP)
+    for_a_thread = 80 * group * k + (4 * _BLOCK if count > _FEW else 0)
+    return 16 * count * k + 48 * (group + _LANES) * dim + threads.count() * for_a_thread
+
+
 class _Scan:
     """One pass over the rows, for a group of queries."""
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.reference.blocks import BLOCK, blocks
 
@@ -31,13 +30,6 @@ class Matches(NamedTuple):
     def none(cls, queries: int, k: int) -> "Matches":
         return cls(np.zeros((queries, k), np.int64), np.full((queries, k), -np.inf))
 
-    def scored(self, metric: Metric, dtype: str) -> tuple[Array, Array]:
-        """The keys and their scores, as far as every query has them. The matches must be in order."""
-        found = int((self.merits > -np.inf).all(axis=0).sum())
-        scores = np.sqrt(-self.merits[:, :found]) if metric is Metric.L2 else self.merits[:, :found]
-        with np.errstate(over="ignore"):
-            return self.keys[:, :found].copy(), dtypes.convert(scores, dtype)
-
 
 def best_of(parts: Sequence[Matches], k: int) -> Matches:
     """The best `k` for each query, in order, of the matches among different rows."""
@@ -51,7 +43,7 @@ def nearest(metric: Metric, rows: Array, keys: Array, queries: Array, k: int, ex
     matches = Matches.none(len(queries), k)
     for position, query in enumerate(directions(queries)[0] if metric is Metric.COSINE else queries):
         best = Matches.none(1, k)
-        for block in blocks(*rows.shape, size=max(BLOCK, k * rows.shape[1])):
+        for block in blocks(len(rows), len(query), max(BLOCK, k * len(query))):
             merits = _merits(metric, rows[block].astype(np.float64), query)
             merits[np.isin(keys[block], exclude[position % len(exclude)])] = -np.inf
             best = best_of([best, Matches(keys[None, block], merits[None])], k)
@@ -59,9 +51,9 @@ def nearest(metric: Metric, rows: Array, keys: Array, queries: Array, k: int, ex
     return matches
 
 
-def nearest_scratch(dim: int, queries: int, k: int, threads: int) -> int:
-    """The most bytes that a search works in, on NumPy or on so many threads: queries, matches, and blocks."""
-    return 40 * queries * (dim + k) + 80 * threads * min(queries, 256) * k + threads * (2**21 + 24 * dim)
+def nearest_scratch(dim: int, count: int, k: int) -> int:
+    """The most bytes that a search for `count` queries holds: its queries and matches, and one block of rows."""
+    return 40 * count * (dim + k) + 120 * max(BLOCK, k * dim, dim)
 
 
 def directions(queries: Array) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, ShapeMismatch, show, suggest
 from opwire_ops.core.spec import Dim, Shape, agree, text
 from opwire_ops.reference.blocks import blocks
-from opwire_ops.reference.nearest import Metric
+from opwire_ops.reference.nearest import Matches, Metric
 from opwire_ops.reference.reductions import MAX, MEAN, SQRT_N, SUM, Reduction
 from opwire_ops.tables.choices import whole_number
 
@@ -94,6 +94,13 @@ class Queries(NamedTuple):
             return cls(vectors, np.empty((1, 0), np.int64), k, METRICS[metric])
         return cls(vectors, exclude.reshape(-1, *exclude.shape[-1:] or [1]), k, METRICS[metric])
 
+    def results(self, matches: Matches, dtype: str) -> tuple[Array, Array]:
+        """The keys and the scores of each vector's matches, as many as every vector has."""
+        found = int((matches.merits > -np.inf).all(axis=0).sum())
+        keys, merits = (each[:, :found].reshape(*self.vectors.shape[:-1], found) for each in matches)
+        with np.errstate(over="ignore"):
+            return keys.copy(), (np.sqrt(-merits) if self.metric is Metric.L2 else merits).astype(dtype)
+
 
 def rows_for(keys: Array, label: str, values: Array, dim: int, dtype: str) -> Array:
     """`values` as a matrix of finite numbers in `dtype`, with a row for each key."""
@@ -118,7 +125,7 @@ def first_non_finite(values: Array) -> int | None:
     with np.errstate(invalid="ignore"):
         for block in blocks(flat.size, size=1 << 18):
             if not (is_finite := np.isfinite(flat[block])).all():
-                return block.start + int(is_finite.argmin())
+                return int(block.start + is_finite.argmin())
     return None
 
 

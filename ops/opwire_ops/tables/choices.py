@@ -2,12 +2,15 @@
 
 import math
 import numbers
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from typing import Any, ClassVar, Self
 
 from opwire_ops.core.errors import InvalidArgument, show, suggest, unknown_field, within
+
+_LOWEST = -sys.float_info.max
 
 
 @dataclass(frozen=True)
@@ -49,12 +52,12 @@ class Choice:
         return chosen
 
 
-def number(label: str, value: Any, least: float = -math.inf) -> float:
+def number(label: str, value: Any, least: float = _LOWEST) -> float:
     """Checks and returns a finite number that is `least` or more."""
     with suppress(OverflowError):  # an integer that no float holds
-        if isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value) and value >= least:
+        if isinstance(value, numbers.Real) and not isinstance(value, bool) and math.inf > float(value) >= least:
             return float(value)
-    bound = f" of {least:g} or more" if math.isfinite(least) else ""
+    bound = f" of {least:g} or more" if least > _LOWEST else ""
     raise InvalidArgument(f"{label} is {show(value)}, expected a finite number{bound}")
 
 

@@ -23,6 +23,7 @@ class Loops(NamedTuple):
     descend: Callable[..., None]
     pool: Callable[..., Array]
     nearest: Callable[..., nearest.Matches]
+    nearest_scratch: Callable[[int, int, int], int]
 
 
 def _pool(reduction: Reduction, matrix: Array, rows: Array, bounds: Array, weights: Array | None) -> Array:
@@ -40,6 +41,7 @@ ON_NUMPY = Loops(
     descent.descend,
     _pool,
     nearest.nearest,
+    nearest.nearest_scratch,
 )
 
 
@@ -56,4 +58,5 @@ def on_numba() -> Loops:
         descent.descend,
         _pool,
         nearest.nearest,
+        nearest.nearest_scratch,
     )

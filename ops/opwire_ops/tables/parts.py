@@ -86,7 +86,7 @@ def definition_in(parts: Parts) -> Definition:
 def counts_in(parts: Parts) -> Counts:
     """The table's counts. Raises `InvalidArgument` unless the parts fit together well enough to be read safely."""
     counts, index = parts["counts"], parts["index"]
-    if (counts.dtype, counts.shape) != (np.int64, (1, len(Counts._fields))) or counts.min() < 0:
+    if counts.dtype != np.int64 or counts.shape != (1, len(Counts._fields)) or counts.min() < 0:
         raise _damaged("its counts are not four natural numbers")
     if index.dtype != np.int32 or index.ndim != 1 or len(index) <= key_index.TAIL:
         raise _damaged("its index is not a list of slots")

@@ -1,22 +1,30 @@
 """Reading a table. Nothing here writes: a key that has no row reads as its initial one."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from opwire_ops.core.dtypes import Array
+from opwire_ops.core.memory import Budget, Lease
 from opwire_ops.reference.key_index import homes_of
 from opwire_ops.reference.nearest import Matches
 from opwire_ops.tables.arguments import Bags, Queries, check_width
 from opwire_ops.tables.loops import Loops
 from opwire_ops.tables.parts import Parts, counts_in, definition_in
 
-KEY_BYTES = 96  # of working memory for each key that is looked for or written
+KEY_BYTES = 128  # of working memory for each key that is looked for or written
 
 
 class Table:
-    """A table's parts, for as long as they do not change. Keys are int64, and arguments have been checked."""
+    """A table's parts, for as long as they do not change. Keys are int64.
 
-    def __init__(self, parts: Parts, loops: Loops) -> None:
-        self.parts, self.loops = parts, loops
+    Its methods take their working memory from `lease`. A caller reserves the memory of their results.
+    """
+
+    def __init__(self, parts: Parts, loops: Loops, lease: Lease | None = None) -> None:
+        self.parts, self.loops, self.lease = parts, loops, lease or Lease(Budget(sys.maxsize))
         self.definition, self.counts = definition_in(parts), counts_in(parts)
         self.keys, self.rows = parts["keys"][: self.counts.size], parts["rows"][: self.counts.size]
 
@@ -26,11 +34,13 @@ class Table:
         return self.loops.find(index, self.keys, keys, homes_of(keys, self.counts.salt, len(index)))
 
     def contains(self, keys: Array) -> Array:
-        return (self.find(keys.ravel())[0] >= 0).reshape(keys.shape)
+        with self._holding(KEY_BYTES * keys.size, "finding the keys"):
+            return (self.find(keys.ravel())[0] >= 0).reshape(keys.shape)
 
     def lookup(self, keys: Array) -> Array:
-        flat = keys.ravel()
-        return self.read(flat, self.find(flat)[0]).reshape(*keys.shape, self.definition.dim)
+        with self._holding(KEY_BYTES * keys.size, "finding the keys"):
+            flat = keys.ravel()
+            return self.read(flat, self.find(flat)[0]).reshape(*keys.shape, self.definition.dim)
 
     def read(self, keys: Array, numbers: Array) -> Array:
         """The rows with these numbers, and the key's initial row where a number is negative."""
@@ -39,7 +49,8 @@ class Table:
             return self._initial_rows(keys)
         rows = self.loops.take(self.rows, numbers)
         if unseen.size:
-            rows[unseen] = self._initial_rows(keys[unseen])
+            with self._holding(len(unseen) * self.definition.row_bytes, "the initial rows"):
+                rows[unseen] = self._initial_rows(keys[unseen])
         return rows
 
     def _initial_rows(self, keys: Array) -> Array:
@@ -48,16 +59,28 @@ class Table:
 
     def pool(self, bags: Bags, *, wide: bool = False) -> Array:
         """A row for each bag. With `wide`, they are not rounded to 16 bits, so that they can be added up further."""
-        rows, (numbers, _) = self.rows, self.find(bags.keys)
-        widens = wide and self.definition.dtype != self.definition.wide_dtype
-        if widens or numbers.min(initial=0) < 0:
-            rows, numbers = self.read(bags.keys, numbers), np.arange(len(numbers))
-        if widens:
-            rows = rows.astype(self.definition.wide_dtype)
-        return self.loops.pool(bags.reduction, rows, numbers, bags.bounds, bags.weights)
+        definition, count = self.definition, len(bags.keys)
+        widens = wide and definition.dtype != definition.wide_dtype
+        with self._holding(KEY_BYTES * count, "finding the keys"):
+            numbers, _ = self.find(bags.keys)
+            if not widens and numbers.min(initial=0) >= 0:
+                return self.loops.pool(bags.reduction, self.rows, numbers, bags.bounds, bags.weights)
+            with self._holding(count * definition.row_bytes * (3 if widens else 1), "the rows to pool"):
+                rows = self.read(bags.keys, numbers)
+                rows = rows.astype(definition.wide_dtype) if widens else rows
+                return self.loops.pool(bags.reduction, rows, np.arange(count), bags.bounds, bags.weights)
 
     def search(self, queries: Queries) -> Matches:
         """The best rows for each of the vectors, taken in C order."""
-        check_width(queries.vectors.shape, self.definition.dim)
-        vectors, k = queries.vectors.reshape(-1, self.definition.dim), min(queries.k, len(self.rows))
-        return self.loops.nearest(queries.metric, self.rows, self.keys, vectors, k, queries.exclude)
+        check_width(queries.vectors.shape, dim := self.definition.dim)
+        vectors, k = queries.vectors.reshape(-1, dim), min(queries.k, len(self.rows))
+        with self._holding(self.loops.nearest_scratch(dim, len(vectors), k) + queries.exclude.nbytes, "the search"):
+            return self.loops.nearest(queries.metric, self.rows, self.keys, vectors, k, queries.exclude)
+
+    @contextmanager
+    def _holding(self, size: int, purpose: str) -> Iterator[None]:
+        self.lease.reserve(size, purpose)
+        try:
+            yield
+        finally:
+            self.lease.release(size)

@@ -12,10 +12,10 @@ import numpy as np
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument, TooLarge
 from opwire_ops.core.limits import MAX_TABLE_ROWS
-from opwire_ops.core.memory import Lease
 from opwire_ops.reference.key_index import EMPTY, REMOVED, homes_of
 from opwire_ops.reference.patches import Patched
 from opwire_ops.tables.arguments import first_non_finite
+from opwire_ops.tables.definition import Definition
 from opwire_ops.tables.parts import COLUMNS, INDEXING_BYTES, Changes, Counts, build_index
 from opwire_ops.tables.table import KEY_BYTES, Table
 
@@ -40,11 +40,13 @@ class Upsert(NamedTuple):
     rows: Array
 
 
-def write(table: Table, writes: Sequence[Step | Upsert], now: float, lease: Lease) -> tuple[Changes, list[int]]:
-    """The changes that the writes make, one after another, and how many rows each adds.
+def scratch(definition: Definition, count: int) -> int:
+    """The bytes that a caller reserves for writing so many keys: checked values, a draft, and the journal's record."""
+    return count * (KEY_BYTES + 8 * definition.dim + 2 * definition.record_bytes)
 
-    The caller reserves the memory that follows the keys. `lease` is for the index, if that must be built again.
-    """
+
+def write(table: Table, writes: Sequence[Step | Upsert], now: float) -> tuple[Changes, list[int]]:
+    """The changes that the writes make, one after another, and how many rows each adds. See `scratch`."""
     draft, optimizer = _Draft(table, np.concatenate([each.keys for each in writes])), table.definition.optimizer
     ends = np.cumsum([len(each.keys) for each in writes])
     steps = table.counts.steps
@@ -64,7 +66,7 @@ def write(table: Table, writes: Sequence[Step | Upsert], now: float, lease: Leas
     changes = {name: _patch(table, name, draft.numbers, values, counts.size) for name, values in columns.items()}
     if draft.new_keys.size:
         changes["keys"] = _patch(table, "keys", np.arange(table.counts.size, counts.size), draft.new_keys, counts.size)
-        changes["index"], counts = _index_with(table, draft.new_keys, counts, lease)
+        changes["index"], counts = _index_with(table, draft.new_keys, counts)
     added = np.bincount(np.searchsorted(ends, draft.first_uses, "right"), minlength=len(writes))
     return _finished(table, changes, counts), added.tolist()
 
@@ -101,7 +103,7 @@ class _Draft:
                 raise InvalidArgument(f"the step would make the {noun} of key {key} non-finite in {values.dtype}")
 
 
-def _index_with(table: Table, new_keys: Array, counts: Counts, lease: Lease) -> tuple[Array | Patched, Counts]:
+def _index_with(table: Table, new_keys: Array, counts: Counts) -> tuple[Array | Patched, Counts]:
     """The index and the counts, once keys have been added after the last row."""
     index = table.parts["index"]
     if counts.used_slots + len(new_keys) <= _MOST_LOAD * len(index):
@@ -112,7 +114,7 @@ def _index_with(table: Table, new_keys: Array, counts: Counts, lease: Lease) -> 
             used = counts.used_slots + int(np.count_nonzero(index[slots] == EMPTY))
             entries = (table.counts.size + 1 + order).astype(index.dtype)
             return Patched(index, slots, entries[:, None]), counts._replace(used_slots=used)
-    lease.reserve(INDEXING_BYTES * counts.size, "building the table's index again")
+    table.lease.reserve(INDEXING_BYTES * counts.size, "building the table's index again")
     return _new_index(np.concatenate([table.keys, new_keys]), counts)
 
 
@@ -121,15 +123,15 @@ def _new_index(keys: Array, counts: Counts) -> tuple[Array, Counts]:
     return index, counts._replace(used_slots=len(keys), salt=salt)
 
 
-def evict(table: Table, before: float, lease: Lease) -> tuple[Changes, int]:
+def evict(table: Table, before: float) -> tuple[Changes, int]:
     """The changes that remove the rows last written no later than `before`, and how many those are."""
-    lease.reserve(17 * table.counts.size, "finding the idle rows")
-    return remove(table, table.keys[table.parts["times"][: table.counts.size] <= before], lease)
+    table.lease.reserve(17 * table.counts.size, "finding the idle rows")
+    return remove(table, table.keys[table.parts["times"][: table.counts.size] <= before])
 
 
-def remove(table: Table, keys: Array, lease: Lease) -> tuple[Changes, int]:
+def remove(table: Table, keys: Array) -> tuple[Changes, int]:
     """The changes that remove the rows of these flat keys, and how many of the keys had one."""
-    lease.reserve(KEY_BYTES * len(keys), "finding the rows")
+    table.lease.reserve(KEY_BYTES * len(keys), "finding the rows")
     numbers, slots = table.find(keys)
     gone = np.sort(numbers[numbers >= 0])
     gone = gone[np.diff(gone, prepend=-1) > 0]
@@ -140,11 +142,13 @@ def remove(table: Table, keys: Array, lease: Lease) -> tuple[Changes, int]:
     stays[gone[len(holes) :] - counts.size] = False
     moved = counts.size + np.flatnonzero(stays)
 
-    lease.reserve(2 * len(moved) * table.definition.record_bytes, "the rows that take the places of those removed")
+    table.lease.reserve(
+        2 * len(moved) * table.definition.record_bytes, "the rows that take the places of those removed"
+    )
     filled = [name for name in COLUMNS if table.parts[name].size]
     changes = {name: _patch(table, name, holes, table.parts[name][moved], counts.size) for name in filled}
     if len(index) > max(_MOST_SLOTS_PER_ROW * counts.size, _FEW_SLOTS):
-        lease.reserve(INDEXING_BYTES * counts.size, "building the table's index again")
+        table.lease.reserve(INDEXING_BYTES * counts.size, "building the table's index again")
         left = table.keys[: counts.size].copy()
         left[holes] = table.keys[moved]
         changes["index"], counts = _new_index(left, counts)

@@ -51,7 +51,7 @@ def test_each_op_has_a_model_of_its_name_and_fields_in_both_media_types(document
 
 
 def test_every_example_runs(server, document):
-    order = {"/tensors/{name}": 0, "/graphs/{name}": 1}  # what the later examples use is put first
+    order = {"/tensors/{name}": 0, "/tables/{name}": 0, "/graphs/{name}": 1}  # what the later examples use is put first
     for method, path, operation in sorted(
         operations(document), key=lambda x: order[x[1]] if x[0] == "put" else 2 + (x[0] == "delete")
     ):
