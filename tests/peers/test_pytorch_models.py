@@ -102,10 +102,12 @@ def test_a_dlrm(dynamo, tmp_path):
     path = exported(module, example, dict.fromkeys(example, (0,)), dynamo, tmp_path)
     batches = map(bags_of, [[0, 3, 0, 0, 30, 1, 0], [2, 2], [1], [0, 0]])
     output = assert_like_pytorch(path, module, *batches)
-    pools = [
-        node for node in Graph([output]).nodes if node.op_name in ("unsorted_segment_mean", "unsorted_segment_max")
-    ]
-    assert [pool.data.op_name for pool in pools] == ["gather", "gather"]  # which a plan fuses with them
+    # A plan pools straight from a table if nothing else reads the gathered rows.
+    nodes = Graph([output]).nodes
+    for kind in (opwire.UnsortedSegmentMean, opwire.UnsortedSegmentMax):
+        (pool,) = [node for node in nodes if type(node) is kind]
+        assert isinstance(pool.data, opwire.Gather)
+        assert [node for node in nodes if any(x is pool.data for x in node.input_arguments)] == [pool]
 
 
 class OtherBags(nn.Module):

@@ -190,9 +190,9 @@ def _pooled(mode: str, found: Mapping[str, Value]) -> Value:
     """Each bag's reduction. An empty bag gives zeros, as in PyTorch."""
     count = shapes.scalar(found["count"])
     rows = _unweighted(found["rows"]) if "rows" in found else indexing.gather(found["table"], found["ids"])
+    bags = _bag_of_each_row(indexing.sliced(found["offsets"], 0, 0, count + 1), count, _length(rows))
     if "weights" in found:
         rows = rows * shapes.expand_dims(found["weights"], 1)
-    bags = _bag_of_each_row(indexing.sliced(found["offsets"], 0, 0, count + 1), count, indexing.size_along(rows, 0))
     if "padding" in found:
         ids = found["ids"]
         bags = where(equal(where(ids < 0, ids + found["height"], ids), found["padding"]), -1, bags)
@@ -209,6 +209,13 @@ def _bag_of_each_row(offsets: Value, count: Value, rows: Value) -> Value:
     starts = shapes.concat([shapes.integers([0]), shapes.integers(offsets)])
     ends = shapes.concat([shapes.integers(offsets), shapes.vector(rows)])
     return apply(ops.Repeat, labels, ends - starts)
+
+
+def _length(rows: Value) -> Value:
+    """The number of rows. It is read from their ids, since a plan must copy out rows that have a second reader."""
+    gathered = operands_of(rows, ops.Gather)  # the table, the ids and the axis
+    has_ids = gathered and gathered[1].rank == 1 and gathered[2].literal == 0
+    return indexing.size_along(gathered[1] if has_ids else rows, 0)
 
 
 def _unweighted(rows: Value) -> Value:
