@@ -16,7 +16,7 @@ def hash_keys(strings: str | Iterable[object]) -> NDArray[np.int64]:
         strings: A string, or any collection of strings, such as nested lists, an array or a pandas column.
 
     Returns:
-        The hashes' bits as int64, in the shape of `strings`.
+        The hashes' bits as int64, in the shape of `strings`. One string gives one `np.int64`.
 
     Raises:
         DtypeMismatch: An item is not a string.
@@ -25,7 +25,7 @@ def hash_keys(strings: str | Iterable[object]) -> NDArray[np.int64]:
     items = np.asarray(strings, object)
     if not items.ndim and isinstance(strings, Iterable) and not isinstance(strings, str | bytes | np.ndarray):
         items = np.asarray(list(strings), object)  # NumPy does not look inside a set or a generator
-    return np.fromiter(map(_hash, items.flat), np.uint64, items.size).view(np.int64).reshape(items.shape)
+    return np.fromiter(map(_hash, items.flat), np.uint64, items.size).view(np.int64).reshape(items.shape)[()]
 
 
 def _hash(item: object) -> int:

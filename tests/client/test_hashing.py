@@ -29,7 +29,7 @@ def test_any_collection_keeps_its_shape():
     ):
         assert ow.hash_keys(strings).tolist() == keys
     assert ow.hash_keys(np.array([["ann", "Zoë"], ["ann", "映画"]]).T).tolist() == [[keys[0]] * 2, [keys[1], keys[3]]]
-    assert (ow.hash_keys("ann").tolist(), ow.hash_keys([]).shape) == (keys[0], (0,))
+    assert ({ow.hash_keys("ann")}, ow.hash_keys([]).shape) == ({keys[0]}, (0,))
 
 
 @pytest.mark.parametrize(
