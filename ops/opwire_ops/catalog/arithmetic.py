@@ -6,6 +6,7 @@ from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import attains, unbroadcast
 from opwire_ops.catalog.elementwise import Binary, Exact, ExactBinary, Stepwise
 from opwire_ops.catalog.formula import Formula
+from opwire_ops.catalog.interpreted import Interpreted
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument
@@ -14,6 +15,7 @@ from opwire_ops.graph.fields import Condition, Data, Number
 from opwire_ops.graph.forms import Form
 from opwire_ops.graph.op import Example, Gradients, Op
 from opwire_ops.graph.tensors import Tensor
+from opwire_ops.kernels.programs import Code
 
 
 def _unbroadcast_each(op: Op, **gradients: Tensor) -> Gradients:
@@ -24,9 +26,10 @@ def _example(result: list[list[float]]) -> list[Example]:
     return [Example(x=[[6, 3], [8, 5]], y=[2, 4], result=result)]
 
 
-class Add(ExactBinary, name="add", onnx=["Add"], tensorflow=["Add", "AddV2"]):
+class Add(Interpreted, ExactBinary, name="add", onnx=["Add"], tensorflow=["Add", "AddV2"]):
     """`x + y`."""
 
+    _code = Code.ADD
     _function = np.add
     examples = _example([[8, 7], [10, 9]])
 
@@ -34,9 +37,10 @@ class Add(ExactBinary, name="add", onnx=["Add"], tensorflow=["Add", "AddV2"]):
         return _unbroadcast_each(self, x=seed, y=seed)
 
 
-class Subtract(ExactBinary, name="subtract", synonyms=["Sub", "sub"], onnx=["Sub"], tensorflow=["Sub"]):
+class Subtract(Interpreted, ExactBinary, name="subtract", synonyms=["Sub", "sub"], onnx=["Sub"], tensorflow=["Sub"]):
     """`x - y`."""
 
+    _code = Code.SUBTRACT
     _function = np.subtract
     examples = _example([[4, -1], [6, 1]])
 
@@ -70,9 +74,10 @@ class SquaredSubtract(Binary, name="squaredsubtract", synonyms=["squareddifferen
         return slope, -slope
 
 
-class Multiply(ExactBinary, name="multiply", synonyms=["Mul"], onnx=["Mul"], tensorflow=["Mul"]):
+class Multiply(Interpreted, ExactBinary, name="multiply", synonyms=["Mul"], onnx=["Mul"], tensorflow=["Mul"]):
     """`x * y`."""
 
+    _code = Code.MULTIPLY
     _function = np.multiply
     examples = _example([[12, 12], [16, 20]])
 
@@ -80,9 +85,10 @@ class Multiply(ExactBinary, name="multiply", synonyms=["Mul"], onnx=["Mul"], ten
         return _unbroadcast_each(self, x=seed * self.y, y=seed * self.x)
 
 
-class Divide(ExactBinary, name="divide", synonyms=["Div"], onnx=["Div"], tensorflow=["RealDiv"]):
+class Divide(Interpreted, ExactBinary, name="divide", synonyms=["Div"], onnx=["Div"], tensorflow=["RealDiv"]):
     """`x / y`, which is float64 for integers."""
 
+    _code = Code.DIVIDE
     _function = np.divide
     _unlike_nd4j = "ND4J keeps an integer dtype, and drops the fraction."
     examples = _example([[3.0, 0.75], [4.0, 1.25]])
@@ -214,16 +220,18 @@ class _Extreme(ExactBinary):
         )
 
 
-class Maximum(_Extreme, name="maximum", onnx=["Max"], tensorflow=["Maximum"]):
+class Maximum(Interpreted, _Extreme, name="maximum", onnx=["Max"], tensorflow=["Maximum"]):
     """The greater of `x` and `y`, or NaN if either is."""
 
+    _code = Code.MAXIMUM
     _function = np.maximum
     examples = _example([[6, 4], [8, 5]])
 
 
-class Minimum(_Extreme, name="minimum", onnx=["Min"], tensorflow=["Minimum"]):
+class Minimum(Interpreted, _Extreme, name="minimum", onnx=["Min"], tensorflow=["Minimum"]):
     """The lesser of `x` and `y`, or NaN if either is."""
 
+    _code = Code.MINIMUM
     _function = np.minimum
     examples = _example([[2, 3], [2, 4]])
 

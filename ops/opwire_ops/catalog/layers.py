@@ -9,6 +9,7 @@ import numpy as np
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import rank_of, spec_of, wide
 from opwire_ops.catalog.formula import Formula, RealFormula
+from opwire_ops.catalog.interpreted import DENSE_KERNEL_ELEMENTS
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import ShapeMismatch
@@ -18,6 +19,7 @@ from opwire_ops.graph.forms import Form
 from opwire_ops.graph.op import Example, Gradients, Op
 from opwire_ops.graph.tensors import Tensor, TensorLike
 from opwire_ops.reference.blocks import blocks, largest_block
+from opwire_ops.reference.lines import as_lines, is_run
 from opwire_ops.reference.softmax import BYTES_PER_LOGIT, log_softmax, softmax
 
 _Mask = Annotated[TensorLike, Input("data", dtypes.ALL, stops_gradient=True)]
@@ -30,15 +32,14 @@ class _OfLogits(Op):
     axis: IArg = -1
 
     _function: ClassVar[Callable[[Array], Array]]
+    _kernel_elements = DENSE_KERNEL_ELEMENTS // 4
 
     def _infer(self, x: Spec) -> list[Spec]:
         axis_of(self.axis, len(x.shape))
         return [Spec(dtypes.real(x.dtype), x.shape)]
 
     def _grouped(self, x: Array) -> Array:
-        """`x` with three axes, of which the op's is the middle one."""
-        axis = self.axis % x.ndim
-        return x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
+        return as_lines(x, [self.axis % x.ndim])
 
     def _compute(self, x: Array) -> list[Array]:
         dtype = dtypes.real(dtypes.name_of(x.dtype))
@@ -54,6 +55,15 @@ class _OfLogits(Op):
             return 0
         logits = self._grouped(x)
         return BYTES_PER_LOGIT * largest_block(len(logits), logits[0].size)
+
+    def _kernel_takes(self, x: Spec) -> bool:
+        return x.dtype == "float32"
+
+    def _kernel(self, x: Array) -> list[Array]:
+        from opwire_ops.kernels import normalize
+
+        function = normalize.softmax if isinstance(self, Softmax) else normalize.log_softmax
+        return [function(self._grouped(x)).reshape(x.shape) if x.size else x]
 
     def _wide_softmax(self) -> Tensor:
         if isinstance(self, Softmax) and spec_of(self).dtype == "float64":
@@ -140,10 +150,25 @@ class XwPlusB(Formula, name="xw_plus_b"):
         return ops.Matmul(x, w, transpose_y=self.transpose_w) + b
 
 
-_STANDARDIZE_UNLIKE_ND4J = "ND4J requires `axes`, and standardizes NaN and infinities to 0; here they give NaN."
+class _Standardizing(RealFormula):
+    """The base of `Standardize` and `LayerNorm`. Their formulas are the twins of a kernel for float32."""
+
+    _kernel_elements = DENSE_KERNEL_ELEMENTS // 4
+    _unlike_nd4j = "ND4J requires `axes`, and standardizes NaN and infinities to 0; here they give NaN."
+
+    def _sorted_axes(self, rank: int) -> list[int]:
+        return sorted(axes_of(self.properties["axes"] or -1, rank))
+
+    def _kernel_takes(self, x: Spec, *_: Spec | None) -> bool:
+        return x.dtype == "float32" and is_run(self._sorted_axes(len(x.shape)))
+
+    def _kernel(self, x: Array, gain: Array | None = None, bias: Array | None = None) -> list[Array]:
+        from opwire_ops.kernels.normalize import standardize
+
+        return [standardize(as_lines(x, self._sorted_axes(x.ndim)), gain, bias).reshape(x.shape) if x.size else x]
 
 
-class Standardize(RealFormula, name="standardize"):
+class Standardize(_Standardizing, name="standardize"):
     """`x` less its mean, over its population standard deviation, along `axes` or else along the last axis.
 
     Where all the values along the axes are equal, the result and its gradient are 0.
@@ -153,7 +178,6 @@ class Standardize(RealFormula, name="standardize"):
     axes: Axes = ()
 
     _forms = [Form(inputs=["x", "axes"])]
-    _unlike_nd4j = _STANDARDIZE_UNLIKE_ND4J
     examples = [Example(x=[[0, 6, 8, 14]], result=[[-1.4, -0.2, 0.2, 1.4]])]
 
     def _formula(self, x: Tensor) -> Tensor:
@@ -164,7 +188,7 @@ class Standardize(RealFormula, name="standardize"):
         return ops.DivideNoNan(deviation, ops.ReduceStdev(x, axes, keep_dims=True))
 
 
-class LayerNorm(RealFormula, name="layer_norm"):
+class LayerNorm(_Standardizing, name="layer_norm"):
     """`standardize(x, axes) * gain + bias`, with no epsilon.
 
     The vectors `gain` and `bias` lie along axis 1 of `x`, or along its last axis if `channels_first` is false.
@@ -176,11 +200,28 @@ class LayerNorm(RealFormula, name="layer_norm"):
     axes: Axes = ()
     channels_first: BArg = True
 
-    _unlike_nd4j = _STANDARDIZE_UNLIKE_ND4J
     examples = [Example(x=[[0, 6, 8, 14]], gain=[5, 5, 10, 10], bias=[1, 3, 1, 1], result=[[-6.0, 2.0, 3.0, 15.0]])]
 
     def _check(self, x: Spec, gain: Spec, bias: Spec | None) -> None:
         _check_channels(x, 1 if self.channels_first else -1, gain=gain, bias=bias)
+
+    def _channel_axis(self, rank: int) -> int:
+        return 1 if self.channels_first else rank - 1
+
+    def _kernel_takes(self, x: Spec, *_: Spec | None) -> bool:
+        return super()._kernel_takes(x) and self._channel_axis(len(x.shape)) in self._sorted_axes(len(x.shape))
+
+    def _kernel(self, x: Array, gain: Array | None = None, bias: Array | None = None) -> list[Array]:
+        axes = self._sorted_axes(x.ndim)
+        if len(axes) > 1 and x.size:  # the kernel wants a value for each position along all the axes
+            line, later = [x.shape[axis] for axis in axes], [1] * (axes[-1] - self._channel_axis(x.ndim))
+            gain, bias = (
+                v if v is None else np.broadcast_to(v.reshape(-1, *later), line).ravel() for v in (gain, bias)
+            )
+        return super()._kernel(x, gain, bias)
+
+    def _kernel_scratch(self, size: int, x: Array, *_: Array | None) -> int:
+        return 8 * math.prod(x.shape[axis] for axis in self._sorted_axes(x.ndim)) if size else 0
 
     def _formula(self, x: Tensor, gain: Tensor, bias: Tensor | None) -> Tensor:
         scaled = Standardize(x, self.axes) * _along(gain, x, 1 if self.channels_first else -1)

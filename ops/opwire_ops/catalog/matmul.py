@@ -6,10 +6,11 @@ import numpy as np
 
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import rank_of, spec_of
+from opwire_ops.catalog.interpreted import DENSE_KERNEL_ELEMENTS
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, ShapeMismatch
-from opwire_ops.core.spec import Known, Shape, Spec, broadcast, concrete, require_rank, text
+from opwire_ops.core.spec import Known, Shape, Spec, broadcast, concrete, require_rank, size_of, text
 from opwire_ops.graph.fields import IFlag, Number, TArg
 from opwire_ops.graph.op import Example, Gradients, Op
 from opwire_ops.graph.tensors import Tensor
@@ -18,6 +19,7 @@ from opwire_ops.kernels import threads
 _BLOCK_PRODUCTS = 1 << 23  # the fewest multiplications that are worth a block of their own
 _BLAS_PRODUCTS_PER_NANOSECOND = 16  # roughly, on one core; NumPy's loop for integers does about one
 _BLAS_BLOCK = 256  # the fewest rows or columns in a block, since BLAS packs the whole other matrix for each block
+_PANEL = 64  # the most columns that the kernel computes at a time
 
 
 def product_in_blocks(left: Array, right: Array) -> Array:
@@ -55,7 +57,7 @@ class Matmul(
     """`alpha * (x @ y)`, with NumPy's rules for vectors and batches. `beta` must be 0.
 
     The flags transpose the last two axes of `x`, of `y` and of the result; they leave a vector, and a product
-    with one, as it is. Floats go through BLAS, so the sums are in float32 or float64 and in its order.
+    with one, as it is. The sums of floats are in float32 or float64, in the order of BLAS or of a like kernel.
     """
 
     x: Number
@@ -67,6 +69,7 @@ class Matmul(
     beta: TArg = 0.0
 
     _checks_deadline = True
+    _kernel_elements = DENSE_KERNEL_ELEMENTS
     examples = [
         Example(x=[[1, 2], [3, 0]], y=[5, 6], result=[17, 15]),
         Example(x=[[1, 2]], y=[[3, 4], [0, 1], [1, 1]], transpose_y=1, alpha=2, result=[[22, 4, 6]]),
@@ -103,6 +106,23 @@ class Matmul(
         if self.alpha != 1:
             z *= self.alpha if floats else np.array(int(self.alpha) % 2**64).astype(dtype)
         return [(z.mT if self.transpose_z and min(x.ndim, y.ndim) > 1 else z).astype(dtype, copy=False)]
+
+    def _kernel_takes(self, x: Spec, y: Spec) -> bool:
+        """Whether rows of float32 meet one matrix, as in a dense layer, which nearly fills the kernel's panels."""
+        is_plain = not (self.transpose_x or self.transpose_y or self.transpose_z)
+        if not (is_plain and x.dtype == "float32" and len(y.shape) == 2 and size_of(x.shape[:-1]) != 1):
+            return False
+        return y.shape[1] is not None and (y.shape[1] % _PANEL == 0 or y.shape[1] > 3 * _PANEL)
+
+    def _kernel(self, x: Array, y: Array) -> list[Array]:
+        from opwire_ops.kernels.product import product
+
+        if not (x.size and y.size):
+            return self._compute(x, y)
+        z = product(x.reshape(-1, len(y)), y)
+        if self.alpha != 1:
+            z *= self.alpha
+        return [z.reshape(*x.shape[:-1], -1)]
 
     def _scratch(self, size: int, x: Array, y: Array) -> int:
         if dtypes.name_of(x.dtype) in ("float16", "bfloat16"):

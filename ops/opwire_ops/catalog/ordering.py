@@ -9,6 +9,7 @@ from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import rank_of, share
 from opwire_ops.catalog.formula import Formula
 from opwire_ops.catalog.gather import scatter_back
+from opwire_ops.catalog.interpreted import DENSE_KERNEL_ELEMENTS
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument
 from opwire_ops.core.spec import Spec, agree, axis_of, count_in, require_rank
@@ -20,11 +21,14 @@ from opwire_ops.reference.ranking import (
     absent_from,
     distinct_values,
     distinct_values_scratch,
+    ranking_span,
     reversed_keys,
     sortable,
     top_columns,
     top_columns_scratch,
 )
+
+_FEW = 32  # a heap beats NumPy's partition for this many values, or for one in its square; set by benchmarks/dense.py
 
 
 def _back_to_columns(seed: Tensor, x: TensorLike, columns: Tensor) -> Tensor:
@@ -123,6 +127,7 @@ class TopK(Op, name="top_k", onnx=["TopK"], tensorflow=["TopKV2"]):
     sorted: BArg = True
 
     _num_outputs = 2
+    _kernel_elements = DENSE_KERNEL_ELEMENTS // 4
     _forms = [Form(), Form(i_args=["sorted", "k"])]
     _unlike_nd4j = (
         "Without `sorted`, ND4J gives the values in the order of their indices. Two iArgs are read as ND4J's Java "
@@ -152,6 +157,21 @@ class TopK(Op, name="top_k", onnx=["TopK"], tensorflow=["TopKV2"]):
         rows: int = math.prod(x.shape[:-1])
         row_numbers = 8 * rows  # which `take_along_axis` makes
         return top_columns_scratch((rows, x.shape[-1]), k.item(), x.itemsize) + row_numbers
+
+    def _kernel_takes(self, x: Spec, k: Spec) -> bool:
+        count, size = count_in("k", k), x.shape[-1]
+        is_few = count is not None and count <= max(_FEW, (size or 0) // _FEW**2)
+        return x.dtype in ("float32", "float64") and is_few
+
+    def _kernel(self, x: Array, k: Array) -> list[Array]:
+        from opwire_ops.kernels.largest import largest
+
+        if not (x.size and k.item()):
+            return self._compute(x, k)
+        return [each.reshape(*x.shape[:-1], -1) for each in largest(x.reshape(-1, x.shape[-1]), k.item())]
+
+    def _kernel_scratch(self, size: int, x: Array, k: Array) -> int:
+        return 32 * k.item() * (x.size // ranking_span(k.item())) if size else 0
 
     def _vjp(self, seed: Tensor, _: Tensor) -> Gradients:
         return {"x": _back_to_columns(seed, self.x, self[1])}

@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from opwire_ops.core import dtypes
-from opwire_ops.core.deadline import check_deadline
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.spec import Spec, broadcast
 from opwire_ops.graph.op import Op
+from opwire_ops.kernels import threads
 
 _BLOCK = 16384  # elements; the float64 copies and temporaries stay in cache, and small beside the tensors
+_FLAGS: list[Any] = ["buffered", "delay_bufalloc", "external_loop", "ranged"]
 
 
 class RealFunction(Op):
@@ -32,16 +33,15 @@ class RealFunction(Op):
         dtype = self._dtype(dtypes.name_of(arrays[-1].dtype))
         out = np.empty(np.broadcast_shapes(*(array.shape for array in arrays)), dtypes.NUMPY[dtype])
         access: list[Any] = [["readonly"]] * len(arrays) + [["writeonly"]]
-        with np.nditer(
-            [*arrays, out],
-            flags=["buffered", "external_loop", "zerosize_ok"],
-            op_flags=access,
-            op_dtypes=[np.float64 if dtype in dtypes.FLOATS else out.dtype] * len(arrays) + [out.dtype],
-            casting="unsafe",
-            buffersize=_BLOCK,
-        ) as blocks:
-            for number, (*inputs, result) in enumerate(blocks):
-                if number:
-                    check_deadline()
-                result[...] = dtypes.convert(self._function(*inputs), dtype)
+        kinds = [np.float64 if dtype in dtypes.FLOATS else out.dtype] * len(arrays) + [out.dtype]
+
+        def fill(first: int, end: int) -> None:
+            blocks = np.nditer([*arrays, out], _FLAGS, access, kinds, casting="unsafe", buffersize=_BLOCK)
+            with blocks, np.errstate(all="ignore"):  # each thread has its own error state
+                blocks.iterrange = (first, end)  # type: ignore[misc]  # NumPy's stubs have no setter
+                for *inputs, result in blocks:
+                    result[...] = dtypes.convert(self._function(*inputs), dtype)
+
+        if out.size:
+            threads.in_steps(out.size, _BLOCK, fill)
         return [out]

@@ -95,6 +95,7 @@ class Op(Tensor):
     _num_outputs: ClassVar[int] = 1  # -1 means that `_output_count` tells
     _counted_by: ClassVar[str] = ""  # the argument that gives the number of outputs, if one does
     _checks_deadline: ClassVar[bool] = False  # it stops by itself, so it may start however great its `_work`
+    _kernel_elements: ClassVar[int] = 0  # the backend `auto` uses NumPy if all its tensors have fewer
     _fields: ClassVar[dict[str, Field]]
     _optional_inputs: ClassVar[set[str]]
     _argument_names: ClassVar[list[str]]
@@ -120,6 +121,10 @@ class Op(Tensor):
     def _kernel(self, *inputs: Any) -> list[Array]:
         """Optional: the outputs, computed on Numba from the same inputs as `_compute` takes."""
         raise NotImplementedError
+
+    def _kernel_takes(self, *inputs: Any) -> bool:
+        """Optional: whether `_kernel` takes inputs of these specs, whose dimensions may be open."""
+        return True
 
     def _scratch(self, size: int, *inputs: Any) -> int:
         """Optional: the working memory of `_compute`, which is reserved before the op runs.

@@ -10,7 +10,7 @@ from opwire_ops.reference.blocks import blocks, largest_block
 def top_columns(table: Array, k: int) -> Array:
     """The columns of the `k` largest values in each row: largest first, with ties by lower column and NaN last."""
     height, width = table.shape
-    size = _block_size(k)
+    size = ranking_span(k)
     result = np.empty((height, k), np.int64)
     for rows in blocks(height, width, size):
         best = _top_of_block(table[rows, :size], k)
@@ -26,7 +26,7 @@ def top_columns(table: Array, k: int) -> Array:
 def top_columns_scratch(table_shape: tuple[int, int], k: int, itemsize: int) -> int:
     """The bytes that `top_columns` works in."""
     height, width = table_shape
-    size = _block_size(k)
+    size = ranking_span(k)
     rows = min(height, max(1, size // width))
     per_element = 2 * max(itemsize, 4) + 8
     if width > size:  # each piece is copied, and has a list of its columns
@@ -34,7 +34,7 @@ def top_columns_scratch(table_shape: tuple[int, int], k: int, itemsize: int) -> 
     return rows * (width * per_element + 48 * k)
 
 
-def _block_size(k: int) -> int:
+def ranking_span(k: int) -> int:
     """The elements in a block: many times `k`, so that sorting each block's best costs little beside finding them."""
     return max(1 << 17, 16 * k)
 

@@ -93,7 +93,7 @@ class _Run:
             elif key:
                 specs[position] = Spec(self._values[key].dtype, self._values[key].shape)
         results = node._infer(*node._for_hooks(specs))
-        parts = self._plan.plan_formula(node, specs) if isinstance(node, Formula) else None
+        parts = self._plan.plan_formula(node, specs) if step.parts and isinstance(node, Formula) else None
         return replace(step, specs=specs, results=results, parts=parts)
 
     def _run_formula(self, plan: Plan, inputs: list[Any]) -> list[Array]:

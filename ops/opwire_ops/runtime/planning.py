@@ -1,4 +1,4 @@
-"""What a run will do: the nodes that it needs, the pairs that it fuses, and when each value can go."""
+"""What a run will do: the nodes that it needs, the steps that it fuses, and when each value can go."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +18,7 @@ from opwire_ops.graph.graph import Graph, output_keys
 from opwire_ops.graph.inference import Given
 from opwire_ops.graph.op import Op, Operand
 from opwire_ops.graph.tensors import Key, Stored, key_of
+from opwire_ops.runtime.chains import chained
 from opwire_ops.runtime.folding import FoldingInference
 
 Backend: TypeAlias = Literal["auto", "numpy", "numba"]
@@ -33,16 +34,13 @@ class Step:
     specs: list[Spec]
     results: list[Spec]
     reads: list[Key | None]  # for each operand, the computed or late value that it needs; None if `specs` has it all
+    writes: list[Key]
     on_numba: bool
     settled: bool  # no value that it reads can change what inference has found
     fused: bool = False  # a gather that only locates its rows, for the step that pools them
     patches: bool = False  # a scatter into its own first input, of which it changes only the rows that it touches
     parts: "Plan | None" = None  # of a formula
     frees: list[Key] = field(default_factory=list)
-
-    @cached_property
-    def writes(self) -> list[Key]:
-        return output_keys(self.node)
 
     @cached_property
     def work(self) -> int:
@@ -92,6 +90,7 @@ class Plan:
             self._mark_patches(stored)
         if len(self.steps) > 1:
             self._fuse()
+        self.steps = chained(self.steps, map(key_of, graph.outputs))
         self._schedule_frees()
 
     @cached_property
@@ -120,10 +119,17 @@ class Plan:
                     if key:
                         needed.add(key[0])
                         settled = settled and not operand.role.sets_shape and None not in spec.shape
-                parts = self.plan_formula(node, specs) if isinstance(node, Formula) else None
                 results = self.inference.results[node]
-                steps.append(Step(node, specs, results, reads, numba and node._has_kernel(), settled, parts=parts))
+                on_numba = numba and self._uses_kernel(node, specs, results)
+                parts = self.plan_formula(node, specs) if isinstance(node, Formula) and not on_numba else None
+                steps.append(Step(node, specs, results, reads, output_keys(node), on_numba, settled, parts=parts))
         return steps[::-1]
+
+    def _uses_kernel(self, node: Op, specs: list[Spec], results: list[Spec]) -> bool:
+        if not (node._has_kernel() and node._kernel_takes(*node._for_hooks(specs))):
+            return False
+        sizes = [size_of(spec.shape) for spec in (*specs, *results)]
+        return self._asked_backend == "numba" or any(size is None or size >= node._kernel_elements for size in sizes)
 
     def plan_formula(self, node: Formula, specs: Sequence[Spec]) -> "Plan":
         """The plan of a formula's body. Its late values are the formula's operands."""

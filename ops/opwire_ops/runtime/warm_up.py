@@ -15,6 +15,8 @@ import numpy as np
 
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.gather import RowGather
+from opwire_ops.catalog.interpreted import Interpreted
+from opwire_ops.catalog.reduce.base import KernelReduce
 from opwire_ops.catalog.scatter import TableScatter
 from opwire_ops.catalog.segment import SegmentReduction
 from opwire_ops.core import dtypes
@@ -22,6 +24,7 @@ from opwire_ops.core.dtypes import Array
 from opwire_ops.graph.op import Op
 from opwire_ops.kernels import jit, threads
 from opwire_ops.reference.reductions import Fold, Reduction
+from opwire_ops.runtime.chains import Chain
 from opwire_ops.runtime.local import run
 from opwire_ops.runtime.planning import Plan, Step
 
@@ -78,6 +81,26 @@ def _digamma(x: Array) -> list[Op]:
     return [ops.Digamma(x)]
 
 
+def _interpreting(x: Array) -> list[Op]:
+    return [ops.Neg(x)]
+
+
+def _reducing(x: Array) -> list[Op]:
+    return [ops.ReduceSum(x), ops.ArgMax(x)]
+
+
+def _normalizing(x: Array) -> list[Op]:
+    return [ops.Softmax(x), ops.LogSoftmax(x), ops.Standardize(x)]
+
+
+def _choosing_largest(x: Array) -> list[Op]:
+    return [ops.TopK(x, 1)]
+
+
+def _multiplying(x: Array) -> list[Op]:
+    return [ops.Matmul(np.broadcast_to(x, (2, 1)), np.broadcast_to(x, (1, 64)))]
+
+
 _WORDS = ("uint8", "uint16", "uint32", "uint64")  # rows are copied as words, whatever their dtype
 _FOR_FLOATS = (_summing, _folding, _sharing_ties, _multiplying_others, _merging, _ranking, _digamma)
 _COMMON: list[KernelSet] = [
@@ -86,6 +109,7 @@ _COMMON: list[KernelSet] = [
     *((_putting, word) for word in _WORDS[2:]),
     *((kernels, dtype) for dtype in ("float32", "float64") for kernels in _FOR_FLOATS),
     *((kernels, "int64") for kernels in (_summing, _folding, _merging)),  # what a JSON body often has
+    *((kernels, "float32") for kernels in (_reducing, _normalizing, _choosing_largest, _multiplying, _interpreting)),
 ]
 
 
@@ -121,6 +145,16 @@ def _kernels_of(step: Step) -> list[KernelSet]:
         return indexing if reduction.fold is Fold.ADD else [*indexing, (spreading, dtype)]
     if isinstance(node, ops.MergeMaxIndex):
         return [(_ranking, dtype)]
+    if isinstance(node, Chain | Interpreted):
+        return [(_interpreting, "float32")]  # one kernel serves both dtypes
+    if isinstance(node, KernelReduce):
+        return [(_reducing, dtype)]
+    if isinstance(node, ops.Softmax | ops.LogSoftmax | ops.Standardize | ops.LayerNorm):
+        return [(_normalizing, dtype)]
+    if isinstance(node, ops.Matmul):
+        return [(_multiplying, dtype)]
+    if isinstance(node, ops.TopK):
+        return [(_choosing_largest, dtype)]
     if isinstance(node, ops.Digamma):
         return [(_digamma, dtype)]
     return [(_merging, dtype)] if reduction else []

@@ -7,6 +7,7 @@ import numpy as np
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import rank_of, spec_of, wide
 from opwire_ops.catalog.elementwise import ExactUnary, Unary
+from opwire_ops.catalog.interpreted import Interpreted
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument, ShapeMismatch
@@ -14,6 +15,7 @@ from opwire_ops.core.spec import Shape, Spec, axes_of, concrete, size_of, text
 from opwire_ops.graph.fields import Axes, Number, TArg
 from opwire_ops.graph.op import Example, Gradients
 from opwire_ops.graph.tensors import Tensor
+from opwire_ops.kernels.programs import Code, Operation
 
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
@@ -32,7 +34,7 @@ def _elu_slope(x: Tensor, alpha: float) -> Tensor:
     return ops.Select(positive, 1, alpha * ops.Exp(ops.Select(positive, 0, x)))
 
 
-class Relu(ExactUnary, name="relu", onnx=["Relu"], tensorflow=["Relu"]):
+class Relu(Interpreted, ExactUnary, name="relu", onnx=["Relu"], tensorflow=["Relu"]):
     """`max(x, cutoff)`, where `cutoff` is 0 unless it is given. The gradient at the cutoff is 0.
 
     For integers, the cutoff is converted as `cast` would convert it.
@@ -41,6 +43,9 @@ class Relu(ExactUnary, name="relu", onnx=["Relu"], tensorflow=["Relu"]):
     cutoff: TArg | None = None
 
     examples = [Example(x=[2, -3], result=[2, 0]), Example(x=[2, 5], cutoff=3, result=[3, 5])]
+
+    def _operation(self) -> Operation:
+        return Operation(Code.CLAMP, self.cutoff or 0, math.inf)
 
     def _function(self, x: Array) -> Array:
         if not self.cutoff:
@@ -57,6 +62,9 @@ class Relu6(Relu, name="relu6", tensorflow=["Relu6"]):
 
     _unlike_nd4j = "NaN stays NaN; in ND4J it becomes 6."
     examples = [Example(x=[-3, 2, 9], result=[0, 2, 6])]
+
+    def _operation(self) -> Operation:
+        return Operation(Code.CLAMP, self.cutoff or 0, 6)
 
     def _function(self, x: Array) -> Array:
         out = np.asarray(super()._function(x))
@@ -89,13 +97,16 @@ class ThresholdedRelu(ExactUnary, name="thresholdedrelu"):
         return {"x": ops.Select(ops.LessEqual(self.x, self.cutoff), 0, seed)}
 
 
-class Lrelu(Unary, name="lrelu", synonyms=["leakyrelu"], onnx=["LeakyRelu"], tensorflow=["LeakyRelu"]):
+class Lrelu(Interpreted, Unary, name="lrelu", synonyms=["leakyrelu"], onnx=["LeakyRelu"], tensorflow=["LeakyRelu"]):
     """The leaky `relu`: `x` where it is positive, and `alpha * x` elsewhere. The gradient at 0 is `alpha`."""
 
     alpha: TArg = 0.01
 
     _unlike_nd4j = "ND4J rounds `alpha` to float32, even for float64 data. Its gradient at 0 is 1."
     examples = [Example(x=[2, -3], alpha=0.5, result=[2.0, -1.5])]
+
+    def _operation(self) -> Operation:
+        return Operation(Code.LEAKY, self.alpha)
 
     def _function(self, x: Array) -> Array:
         return _leaky(x, self.alpha)
@@ -157,13 +168,16 @@ class Prelu(Unary, name="prelu"):
         }
 
 
-class Elu(Unary, name="elu", onnx=["Elu"], tensorflow=["Elu"]):
+class Elu(Interpreted, Unary, name="elu", onnx=["Elu"], tensorflow=["Elu"]):
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere. The gradient at 0 is `alpha`."""
 
     alpha: TArg = 1.0
 
     _unlike_nd4j = "ND4J's gradient at 0 is 1."
     examples = [Example(x=[2, -1], result=[2.0, -0.6321205588285577])]
+
+    def _operation(self) -> Operation:
+        return Operation(Code.ELU, self.alpha, 1)
 
     def _function(self, x: Array) -> Array:
         return _elu(x, self.alpha)
@@ -172,10 +186,13 @@ class Elu(Unary, name="elu", onnx=["Elu"], tensorflow=["Elu"]):
         return _elu_slope(x, self.alpha)
 
 
-class Selu(Unary, name="selu", tensorflow=["Selu"]):
+class Selu(Interpreted, Unary, name="selu", tensorflow=["Selu"]):
     """`1.0507... * elu(x, 1.6733...)`, whose constants keep a mean of 0 and a variance of 1 from layer to layer."""
 
     examples = [Example(x=[2, -1], result=[2.101401974710961, -1.1113307378125625])]
+
+    def _operation(self) -> Operation:
+        return Operation(Code.ELU, _SELU_SCALE * _SELU_ALPHA, _SELU_SCALE)
 
     def _function(self, x: Array) -> Array:
         return _SELU_SCALE * _elu(x, _SELU_ALPHA)
@@ -200,11 +217,14 @@ class HardSigmoid(Unary, name="hardsigmoid"):
         return ops.Select(ops.Less(ops.Abs(x), 2.5), 0.2, 0.0)
 
 
-class HardTanh(Unary, name="hardtanh"):
+class HardTanh(Interpreted, Unary, name="hardtanh"):
     """`x`, clipped to lie from -1 to 1. The gradient at the corners is 0."""
 
     _unlike_nd4j = "ND4J's gradient at the corners is 1."
     examples = [Example(x=[-3, 0.5, 4], result=[-1.0, 0.5, 1.0])]
+
+    def _operation(self) -> Operation:
+        return Operation(Code.CLAMP, -1, 1)
 
     def _function(self, x: Array) -> Array:
         return np.clip(x, -1, 1)

@@ -7,9 +7,11 @@ import numpy as np
 
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.elementwise import Unary
+from opwire_ops.catalog.interpreted import Interpreted
 from opwire_ops.core.dtypes import Array
 from opwire_ops.graph.op import Example, Gradients
 from opwire_ops.graph.tensors import Tensor
+from opwire_ops.kernels.programs import Code, Operation
 
 _Values = TypeVar("_Values", Array, Tensor)
 
@@ -25,9 +27,10 @@ def _softplus(x: Array) -> Array:
     return np.asarray(np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))))
 
 
-class Sigmoid(Unary, name="sigmoid", onnx=["Sigmoid"], tensorflow=["Sigmoid"]):
+class Sigmoid(Interpreted, Unary, name="sigmoid", onnx=["Sigmoid"], tensorflow=["Sigmoid"]):
     """`1 / (1 + exp(-x))`, without overflow."""
 
+    _code = Code.SIGMOID
     _function = staticmethod(_sigmoid)
     examples = [Example(x=[0, 2], result=[0.5, 0.8807970779778823])]
 
@@ -47,9 +50,10 @@ class LogSigmoid(Unary, name="logsigmoid"):
         return Sigmoid(-x)
 
 
-class Softplus(Unary, name="softplus", onnx=["Softplus"], tensorflow=["Softplus"]):
+class Softplus(Interpreted, Unary, name="softplus", onnx=["Softplus"], tensorflow=["Softplus"]):
     """`log(1 + exp(x))`, without overflow."""
 
+    _code = Code.SOFTPLUS
     _function = staticmethod(_softplus)
     examples = [Example(x=[0, 100], result=[0.6931471805599453, 100.0])]
 
@@ -83,7 +87,7 @@ class Mish(Unary, name="mish", onnx=["Mish"]):
         return gate + x * Sigmoid(x) * (1 - gate * gate)
 
 
-class _Gated(Unary):
+class _Gated(Interpreted, Unary):
     """`x * sigmoid(a * x + b * x**3)`."""
 
     _linear = 1.0  # a
@@ -91,6 +95,9 @@ class _Gated(Unary):
 
     def _logit(self, x: _Values) -> _Values:
         return x * (self._linear + self._cubic * x * x) if self._cubic else x * self._linear
+
+    def _operation(self) -> Operation:
+        return Operation(Code.GATED, self._linear, self._cubic)
 
     def _function(self, x: Array) -> Array:
         x = np.maximum(x, -_SATURATED)

@@ -1,7 +1,7 @@
 """What the reductions share: their fields, their shape rule and the rule for their gradients."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, TypeAlias, get_args
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import product, rank_of, spec_of, wide
+from opwire_ops.catalog.interpreted import DENSE_KERNEL_ELEMENTS
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.spec import Spec, axes_of
@@ -16,6 +17,7 @@ from opwire_ops.graph.fields import Argument, Axes, BArg, Number
 from opwire_ops.graph.forms import Form
 from opwire_ops.graph.op import Example, Gradients, Op
 from opwire_ops.graph.tensors import Tensor
+from opwire_ops.reference.lines import reducing_scratch
 
 Results: TypeAlias = Any  # an array, or the scalar that NumPy gives when no axis is left
 
@@ -72,10 +74,13 @@ class Reduce(Op):
         return [Spec(self._dtype(x.dtype), self._shape(x.shape))]
 
     def _compute(self, x: Array) -> list[Array]:
+        return self._reduced(self._function, x)
+
+    def _reduced(self, function: Callable[[Array, tuple[int, ...]], Results], x: Array) -> list[Array]:
         shape, dtype = self._shape(x.shape), self._dtype(dtypes.name_of(x.dtype))
         if 0 in shape:
             return [np.empty(shape, dtypes.NUMPY[dtype])]
-        results = np.asarray(self._function(x, chosen_axes(self.axes, x.ndim)))
+        results = np.asarray(function(x, chosen_axes(self.axes, x.ndim)))
         return [dtypes.convert(results, dtype).reshape(shape)]
 
     def _scratch(self, size: int, x: Array) -> int:
@@ -88,6 +93,25 @@ class Reduce(Op):
     def _count(self) -> Tensor:
         """How many values of `x` make one result."""
         return product(ops.Gather(ops.ShapeOf(self.x), chosen_axes(self.axes, rank_of(self.x))))
+
+
+class KernelReduce(Reduce):
+    """A reduction that has a kernel for float32 and float64."""
+
+    _kernel_elements = 4 * DENSE_KERNEL_ELEMENTS
+
+    def _kernel_function(self, x: Array, axes: tuple[int, ...]) -> Results:
+        """As `_function`, on Numba. `x` is not empty, and has an axis."""
+        raise NotImplementedError
+
+    def _kernel_takes(self, x: Spec) -> bool:
+        return x.dtype in ("float32", "float64") and len(x.shape) > 0
+
+    def _kernel(self, x: Array) -> list[Array]:
+        return self._reduced(self._kernel_function if x.size else self._function, x)
+
+    def _kernel_scratch(self, size: int, x: Array) -> int:
+        return reducing_scratch(x, chosen_axes(self.axes, x.ndim)) if x.size else self._scratch(size, x)
 
 
 class SmoothReduce(Reduce):

@@ -7,7 +7,7 @@ import numpy as np
 
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import share
-from opwire_ops.catalog.reduce.base import Reduce, Results, SmoothReduce, examples_of
+from opwire_ops.catalog.reduce.base import KernelReduce, Reduce, Results, SmoothReduce, examples_of
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.spec import Spec, require_broadcast, shape_in
@@ -21,7 +21,7 @@ def _sum(x: Array, axes: Sequence[int]) -> Array:
     return dtypes.convert(np.asarray(x.sum(tuple(axes), dtypes.accumulator(dtype))), dtype)
 
 
-class ReduceSum(Reduce, name="reduce_sum", onnx=["ReduceSum"], tensorflow=["Sum"]):
+class ReduceSum(KernelReduce, name="reduce_sum", onnx=["ReduceSum"], tensorflow=["Sum"]):
     """The sum of `x` along `axes`, or along all of them if none is given."""
 
     examples = examples_of([6, 12], 18)
@@ -29,11 +29,16 @@ class ReduceSum(Reduce, name="reduce_sum", onnx=["ReduceSum"], tensorflow=["Sum"
     def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return _sum(x, axes)
 
+    def _kernel_function(self, x: Array, axes: tuple[int, ...]) -> Results:
+        from opwire_ops.kernels.reduce import sums
+
+        return sums(x, axes)
+
     def _vjp(self, seed: Tensor) -> Gradients:
         return {"x": ops.BroadcastTo(self._aligned(seed), ops.ShapeOf(self.x))}
 
 
-class ReduceMean(Reduce, name="reduce_mean", onnx=["ReduceMean"], tensorflow=["Mean"]):
+class ReduceMean(KernelReduce, name="reduce_mean", onnx=["ReduceMean"], tensorflow=["Mean"]):
     """The mean of `x` along `axes`, or along all of them if none is given. The mean of nothing is NaN."""
 
     examples = examples_of([2.0, 4.0], 3.0)
@@ -43,6 +48,11 @@ class ReduceMean(Reduce, name="reduce_mean", onnx=["ReduceMean"], tensorflow=["M
 
     def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return x.sum(axes, np.float64) / math.prod(x.shape[axis] for axis in axes)
+
+    def _kernel_function(self, x: Array, axes: tuple[int, ...]) -> Results:
+        from opwire_ops.kernels.reduce import sums
+
+        return sums(x, axes) / math.prod(x.shape[axis] for axis in axes)
 
     def _vjp(self, seed: Tensor) -> Gradients:
         return {"x": ops.BroadcastTo(self._aligned(share(seed, self._count(), self)), ops.ShapeOf(self.x))}

@@ -7,7 +7,7 @@ import numpy as np
 
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import attains, ones_where, share
-from opwire_ops.catalog.reduce.base import Reduce, Results, chosen_axes, examples_of, merged_last
+from opwire_ops.catalog.reduce.base import KernelReduce, Reduce, Results, chosen_axes, examples_of, merged_last
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument, ShapeMismatch
@@ -16,6 +16,7 @@ from opwire_ops.graph.fields import DArg, IArg, TArg
 from opwire_ops.graph.forms import Form
 from opwire_ops.graph.op import Example, Gradients
 from opwire_ops.graph.tensors import Tensor
+from opwire_ops.reference.lines import is_run
 from opwire_ops.reference.ranking import sortable
 
 
@@ -37,7 +38,7 @@ class _Value(Reduce):
         return {"x": ops.Select(wins, self._aligned(each), 0)}
 
 
-class ReduceMax(_Value, name="reduce_max", onnx=["ReduceMax"], tensorflow=["Max"]):
+class ReduceMax(KernelReduce, _Value, name="reduce_max", onnx=["ReduceMax"], tensorflow=["Max"]):
     """The greatest of `x` along `axes`, or along all of them if none is given.
 
     The greatest of nothing is -inf, or an integer dtype's lowest value.
@@ -48,8 +49,13 @@ class ReduceMax(_Value, name="reduce_max", onnx=["ReduceMax"], tensorflow=["Max"
     def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return x.max(axes, initial=dtypes.full_range(dtypes.name_of(x.dtype))[0])
 
+    def _kernel_function(self, x: Array, axes: tuple[int, ...]) -> Results:
+        from opwire_ops.kernels.reduce import extremes
 
-class ReduceMin(_Value, name="reduce_min"):
+        return extremes(x, axes, 1)
+
+
+class ReduceMin(KernelReduce, _Value, name="reduce_min"):
     """The least of `x` along `axes`, or along all of them if none is given.
 
     The least of nothing is inf, or an integer dtype's highest value.
@@ -59,6 +65,11 @@ class ReduceMin(_Value, name="reduce_min"):
 
     def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return x.min(axes, initial=dtypes.full_range(dtypes.name_of(x.dtype))[1])
+
+    def _kernel_function(self, x: Array, axes: tuple[int, ...]) -> Results:
+        from opwire_ops.kernels.reduce import extremes
+
+        return extremes(x, axes, -1)
 
 
 class Percentile(_Value, name="percentile"):
@@ -94,7 +105,7 @@ class Percentile(_Value, name="percentile"):
         return 3 * max(x.itemsize, 4) * (x.size + size)
 
 
-class _Position(Reduce):
+class _Position(KernelReduce):
     """The base of `ArgMax` and `ArgMin`."""
 
     dtype: DArg = "int64"
@@ -116,6 +127,9 @@ class _Position(Reduce):
         are_last = axes == tuple(range(x.ndim - len(axes), x.ndim))
         return 8 * size + (0 if are_last else x.nbytes)  # NumPy searches contiguous rows
 
+    def _kernel_takes(self, x: Spec) -> bool:
+        return super()._kernel_takes(x) and is_run(chosen_axes(self.axes, len(x.shape)))
+
 
 class ArgMax(_Position, name="argmax"):
     """The position of the first greatest value, or the first NaN, of `x` along `axes`.
@@ -128,6 +142,11 @@ class ArgMax(_Position, name="argmax"):
     def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return merged_last(x, axes).argmax(-1)
 
+    def _kernel_function(self, x: Array, axes: tuple[int, ...]) -> Results:
+        from opwire_ops.kernels.reduce import extreme_positions
+
+        return extreme_positions(x, axes, 1)
+
 
 class ArgMin(_Position, name="argmin"):
     """The position of the first least value, or the first NaN, of `x` along `axes`.
@@ -139,3 +158,8 @@ class ArgMin(_Position, name="argmin"):
 
     def _function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return merged_last(x, axes).argmin(-1)
+
+    def _kernel_function(self, x: Array, axes: tuple[int, ...]) -> Results:
+        from opwire_ops.kernels.reduce import extreme_positions
+
+        return extreme_positions(x, axes, -1)

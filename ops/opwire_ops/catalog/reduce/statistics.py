@@ -7,10 +7,11 @@ import numpy as np
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.calculus import attains, wide
 from opwire_ops.catalog.formula import RealFormula
-from opwire_ops.catalog.reduce.base import ReducedAxes, Results, SmoothReduce, examples_of
+from opwire_ops.catalog.reduce.base import KernelReduce, ReducedAxes, Results, SmoothReduce, examples_of
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument
+from opwire_ops.core.spec import Spec
 from opwire_ops.graph.fields import BArg, Number, NumberList, TArg
 from opwire_ops.graph.forms import Form
 from opwire_ops.graph.op import Example, Variadic
@@ -47,7 +48,7 @@ class _Real(SmoothReduce):
         return 9 * x.size + 40 * size  # the copy and a mask of it, and a few float64 values for each result
 
 
-class ReduceNorm1(_Real, name="reduce_norm1"):
+class ReduceNorm1(KernelReduce, _Real, name="reduce_norm1"):
     """The sum of `abs(x)` along `axes`, or along all of them if none is given."""
 
     examples = [Example(x=[[3, -4], [1, 2]], axes=[1], result=[7.0, 3.0])]
@@ -55,17 +56,30 @@ class ReduceNorm1(_Real, name="reduce_norm1"):
     def _real_function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return np.abs(x, out=x).sum(axes)
 
+    def _kernel_function(self, x: Array, axes: tuple[int, ...]) -> Results:
+        from opwire_ops.kernels.reduce import sums
+
+        return sums(x, axes, power=1)
+
     def _derivative(self, x: Tensor, result: Tensor) -> Tensor:
         return ops.Sign(x)
 
 
-class ReduceNorm2(_Real, name="reduce_norm2"):
+class ReduceNorm2(KernelReduce, _Real, name="reduce_norm2"):
     """The Euclidean norm of `x` along `axes`, or along all of them if none is given. Its gradient at 0 is 0."""
 
     examples = [Example(x=[[3, -4], [5, 12]], axes=[1], result=[5.0, 13.0])]
 
     def _real_function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return _norm(x, axes)
+
+    def _kernel_takes(self, x: Spec) -> bool:
+        return super()._kernel_takes(x) and x.dtype == "float32"  # whose squares cannot overflow or vanish in float64
+
+    def _kernel_function(self, x: Array, axes: tuple[int, ...]) -> Results:
+        from opwire_ops.kernels.reduce import sums
+
+        return np.sqrt(sums(x, axes, power=2))
 
     def _derivative(self, x: Tensor, result: Tensor) -> Tensor:
         return _over(x, result)
@@ -84,13 +98,18 @@ class ReduceNormMax(_Real, name="reduce_norm_max", synonyms=["reduce_normmax"]):
         return ops.Sign(x) * wins / ops.ReduceSum(wins, self.axes, keep_dims=True)
 
 
-class ReduceSqNorm(_Real, name="reduce_sqnorm"):
+class ReduceSqNorm(KernelReduce, _Real, name="reduce_sqnorm"):
     """The sum of the squares of `x` along `axes`, or along all of them if none is given."""
 
     examples = examples_of([26.0, 56.0], 82.0)
 
     def _real_function(self, x: Array, axes: tuple[int, ...]) -> Results:
         return np.square(x, out=x).sum(axes)
+
+    def _kernel_function(self, x: Array, axes: tuple[int, ...]) -> Results:
+        from opwire_ops.kernels.reduce import sums
+
+        return sums(x, axes, power=2)
 
     def _derivative(self, x: Tensor, result: Tensor) -> Tensor:
         return 2 * x

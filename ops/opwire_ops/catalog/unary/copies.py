@@ -4,6 +4,7 @@ import numpy as np
 
 from opwire_ops.catalog.calculus import spec_of
 from opwire_ops.catalog.elementwise import ExactUnary
+from opwire_ops.catalog.interpreted import Interpreted
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.spec import Spec
@@ -11,6 +12,7 @@ from opwire_ops.graph.fields import DArg, Data, Detached
 from opwire_ops.graph.forms import Form
 from opwire_ops.graph.op import Example, Gradients, Op
 from opwire_ops.graph.tensors import Tensor
+from opwire_ops.kernels.programs import Code
 
 
 class Identity(ExactUnary, name="identity", synonyms=["linear"]):
@@ -41,7 +43,7 @@ class StopGradient(Op, name="stop_gradient", synonyms=["StopGradient"], tensorfl
         return [x]
 
 
-class Cast(Op, name="cast", synonyms=["Cast"], onnx=["Cast"], tensorflow=["Cast"]):
+class Cast(Interpreted, name="cast", synonyms=["Cast"], onnx=["Cast"], tensorflow=["Cast"]):
     """`x` in another `dtype`.
 
     A float becomes an integer as in Java: toward zero, saturating, with NaN as 0. Integers wrap.
@@ -50,6 +52,7 @@ class Cast(Op, name="cast", synonyms=["Cast"], onnx=["Cast"], tensorflow=["Cast"
     x: Data
     dtype: DArg
 
+    _code = Code.CAST
     _forms = [Form(i_args=["dtype"])]
     examples = [Example(x=[1, 0], dtype="float64", result=[1.0, 0.0])]
 
@@ -67,6 +70,9 @@ class Cast(Op, name="cast", synonyms=["Cast"], onnx=["Cast"], tensorflow=["Cast"
         result[x >= np.float64(high)] = high
         result[np.isnan(x)] = 0
         return [result]
+
+    def _kernel_takes(self, *specs: Spec) -> bool:
+        return {specs[0].dtype, self.dtype} == {"float32", "float64"}
 
     def _scratch(self, size: int, x: Array) -> int:
         return size * (8 if self.dtype == "bfloat16" else 1)

@@ -6,18 +6,21 @@ import numpy as np
 
 from opwire_ops import catalog as ops
 from opwire_ops.catalog.elementwise import Unary
+from opwire_ops.catalog.interpreted import Interpreted
 from opwire_ops.core.dtypes import Array
 from opwire_ops.graph.op import Example, Gradients
 from opwire_ops.graph.tensors import Tensor
+from opwire_ops.kernels.programs import Code
 
 
 def _one_minus_square(x: Tensor) -> Tensor:
     return (1 - x) * (1 + x)  # 1 - x * x would cancel near 1 and -1
 
 
-class Exp(Unary, name="exp", onnx=["Exp"], tensorflow=["Exp"]):
+class Exp(Interpreted, Unary, name="exp", onnx=["Exp"], tensorflow=["Exp"]):
     """e to the power `x`."""
 
+    _code = Code.EXP
     _function = np.exp
     examples = [Example(x=[0, 1], result=[1.0, 2.718281828459045])]
 
@@ -25,9 +28,10 @@ class Exp(Unary, name="exp", onnx=["Exp"], tensorflow=["Exp"]):
         return {"x": seed * self}
 
 
-class Expm1(Unary, name="expm1", onnx=["Expm1"], tensorflow=["Expm1"]):
+class Expm1(Interpreted, Unary, name="expm1", onnx=["Expm1"], tensorflow=["Expm1"]):
     """`exp(x) - 1`, which stays accurate for `x` near 0."""
 
+    _code = Code.EXPM1
     _function = np.expm1
     examples = [Example(x=[0, 1], result=[0.0, 1.718281828459045])]
 
@@ -35,9 +39,10 @@ class Expm1(Unary, name="expm1", onnx=["Expm1"], tensorflow=["Expm1"]):
         return Exp(x)
 
 
-class Log(Unary, name="log", onnx=["Log"], tensorflow=["Log"]):
+class Log(Interpreted, Unary, name="log", onnx=["Log"], tensorflow=["Log"]):
     """The natural logarithm of `x`."""
 
+    _code = Code.LOG
     _function = np.log
     examples = [Example(x=[1, 2], result=[0.0, 0.6931471805599453])]
 
@@ -45,9 +50,10 @@ class Log(Unary, name="log", onnx=["Log"], tensorflow=["Log"]):
         return {"x": seed / self.x}
 
 
-class Log1p(Unary, name="Log1p", onnx=["Log1p"], tensorflow=["Log1p"]):
+class Log1p(Interpreted, Unary, name="Log1p", onnx=["Log1p"], tensorflow=["Log1p"]):
     """`log(1 + x)`, which stays accurate for `x` near 0."""
 
+    _code = Code.LOG1P
     _function = np.log1p
     examples = [Example(x=[0, 1], result=[0.0, 0.6931471805599453])]
 
@@ -135,9 +141,10 @@ class Cosh(Unary, name="cosh", onnx=["Cosh"], tensorflow=["Cosh"]):
         return Sinh(x)
 
 
-class Tanh(Unary, name="tanh", onnx=["Tanh"], tensorflow=["Tanh"]):
+class Tanh(Interpreted, Unary, name="tanh", onnx=["Tanh"], tensorflow=["Tanh"]):
     """The hyperbolic tangent of `x`."""
 
+    _code = Code.TANH
     _function = np.tanh
     examples = [Example(x=[0, 1], result=[0.0, 0.7615941559557649])]
 
@@ -175,9 +182,10 @@ class Atanh(Unary, name="atanh", onnx=["Atanh"], tensorflow=["Atanh"]):
         return 1 / _one_minus_square(x)
 
 
-class Erf(Unary, name="erf", onnx=["Erf"], tensorflow=["Erf"]):
+class Erf(Interpreted, Unary, name="erf", onnx=["Erf"], tensorflow=["Erf"]):
     """The error function of `x`."""
 
+    _code = Code.ERF
     examples = [Example(x=[0, 1], result=[0.0, 0.8427007929497149])]
 
     def _function(self, x: Array) -> Array:

@@ -1,0 +1,241 @@
+"""Running a `Program` a block at a time, so that the values between its instructions never leave the cache.
+
+Each value has a register, which holds one block. An output, and an input that does not broadcast, is used where it lies
+instead, unless the block is the short last one. The kernel gets addresses, so one signature serves every program.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opwire_ops.core.dtypes import Array
+from opwire_ops.kernels import elementary, threads
+from opwire_ops.kernels.elements import store
+from opwire_ops.kernels.floats import filled, read, read_some, write_some
+from opwire_ops.kernels.folds import greater
+from opwire_ops.kernels.intrinsics import LINE, array_at, prefetch
+from opwire_ops.kernels.jit import Out, inline, kernel
+from opwire_ops.kernels.lanes import LANES, as_float64, magnitude, square_root, where
+from opwire_ops.kernels.programs import BLOCK, Code, Program
+
+_WIDE = 2 * LANES  # arithmetic is so short that choosing the operation must be done less often
+_SATURATED = 800.0  # this far from 0, a sigmoid is 0 or 1; clipping x there avoids 0 times infinity
+
+
+class _Layout(NamedTuple):
+    """How inputs broadcast to a result. Neighboring axes are merged wherever every input allows it."""
+
+    shape: tuple[int, ...]
+    sizes: Array  # of the merged axes, the last one first
+    strides: Array  # for each input, in elements, along those axes
+    counts: Array  # of each input's elements, and then of the result's
+
+
+def run(program: Program, inputs: Sequence[Array]) -> list[Array]:
+    """The program's outputs, which all have the shape that its inputs broadcast to."""
+    shape, sizes, strides, counts = _layout_of(*[x.shape for x in inputs])
+    outputs = [np.empty(shape, dtype) for dtype in program.output_dtypes]
+    codes, constants, itemsizes, wanted = program.codes, program.constants, program.itemsizes, program.outputs
+
+    def work(first: int, end: int) -> None:  # it names the arrays, which so live as long as any thread uses them
+        addresses = np.array([x.ctypes.data for x in (*inputs, *outputs)])
+        places, registers = np.empty_like(itemsizes), np.empty(program.register_bytes // 8 + LINE)
+        narrow = registers.view(np.float32)
+        _run(
+            codes,
+            constants,
+            itemsizes,
+            wanted,
+            sizes,
+            strides,
+            counts,
+            addresses,
+            first,
+            end,
+            places,
+            narrow,
+            registers,
+        )
+
+    threads.share_out(-(-outputs[0].size // BLOCK), int(outputs[0].size * program.cost), work)
+    return outputs
+
+
+@lru_cache(maxsize=256)
+def _layout_of(*shapes: tuple[int, ...]) -> _Layout:
+    shape = np.broadcast_shapes(*shapes)
+    sizes: list[int] = []
+    spans: list[list[bool]] = []  # for each merged axis, the inputs that do not broadcast along it
+    for axis in range(-1, -len(shape) - 1, -1):
+        spanning = [len(each) >= -axis and each[axis] > 1 for each in shapes]
+        if spans and spans[-1] == spanning:
+            sizes[-1] *= shape[axis]
+        elif any(spanning):
+            sizes.append(shape[axis])
+            spans.append(spanning)
+    if not sizes:
+        sizes, spans = [1], [[False] * len(shapes)]
+    own_sizes = np.where(np.transpose(spans), sizes, 1)
+    strides = np.ascontiguousarray(np.where(own_sizes > 1, own_sizes.cumprod(1) // own_sizes, 0))
+    return _Layout(shape, np.array(sizes), strides, np.array([math.prod(each) for each in (*shapes, shape)]))
+
+
+@kernel
+def _run(
+    codes: Array,
+    constants: Array,
+    itemsizes: Array,
+    outputs: Array,
+    sizes: Array,
+    strides: Array,
+    counts: Array,
+    addresses: Array,
+    first: int,
+    end: int,
+    places: Out,
+    narrow: Out,
+    wide: Out,
+) -> None:
+    """Compute the blocks from `first` to `end`. `places` gets the address of each value's current block.
+
+    `narrow` and `wide` are the registers' memory as float32 and as float64, and lend `array_at` their types.
+    """
+    inputs, size = len(strides), counts[-1]
+    for at in range(first * BLOCK, end * BLOCK, BLOCK):
+        count, register = min(BLOCK, size - at), (np.int64(wide.ctypes.data) + LINE - 1) & -LINE
+        for value in range(places.size):
+            places[value] = register
+            register += itemsizes[value] * BLOCK
+        for value in range(inputs):
+            source, place, steps = addresses[value], places[value], strides[value]
+            if counts[value] == size and count == BLOCK:
+                places[value] = source + at * itemsizes[value]
+            elif at > first * BLOCK and counts[value] == 1:
+                continue  # its register is still full
+            elif itemsizes[value] == 4:
+                _broadcast(array_at(source, narrow), sizes, steps, at, count, array_at(place, narrow))
+            else:
+                _broadcast(array_at(source, wide), sizes, steps, at, count, array_at(place, wide))
+        for position in range(outputs.size if count == BLOCK else 0):
+            places[outputs[position]] = addresses[inputs + position] + at * itemsizes[outputs[position]]
+
+        for number in range(len(codes)):
+            code, left, right, result = codes[number, 0], codes[number, 1], codes[number, 2], inputs + number
+            x, y, z, a, b = places[left], places[right], places[result], constants[number, 0], constants[number, 1]
+            if code > Code.CAST:
+                _apply_function(code, a, b, array_at(x, narrow), count, array_at(z, narrow))
+            elif itemsizes[left] < itemsizes[result]:
+                _copy(array_at(x, narrow), 0, count, array_at(z, wide), 0)
+            elif itemsizes[left] > itemsizes[result]:
+                _copy(array_at(x, wide), 0, count, array_at(z, narrow), 0)
+            elif itemsizes[result] == 4:
+                _apply_arithmetic(code, a, b, array_at(x, narrow), array_at(y, narrow), count, array_at(z, narrow))
+            else:
+                _apply_arithmetic(code, a, b, array_at(x, wide), array_at(y, wide), count, array_at(z, wide))
+
+        for position in range(0 if count == BLOCK else outputs.size):
+            place, target = places[outputs[position]], addresses[inputs + position]
+            if itemsizes[outputs[position]] == 4:
+                _copy(array_at(place, narrow), 0, count, array_at(target, narrow), at)
+            else:
+                _copy(array_at(place, wide), 0, count, array_at(target, wide), at)
+
+
+@inline
+def _copy(source: Array, start: int, count: int, out: Array, at: int) -> None:
+    for i in range(0, count, LANES):
+        write_some(out, at + i, count - i, read_some(source, start + i, count - i, filled(source, 0.0, LANES)))
+
+
+@inline
+def _broadcast(source: Array, sizes: Array, strides: Array, at: int, count: int, out: Array) -> None:
+    """Write `count` elements of the broadcast `source`, from `at` on, a run along the last axis at a time."""
+    row, column = divmod(at, sizes[0])
+    done = 0
+    while done < count:
+        start, rest, run = column * strides[0], row, min(sizes[0] - column, count - done)
+        for axis in range(1, sizes.size - 1):
+            rest, index = divmod(rest, sizes[axis])
+            start += index * strides[axis]
+        start += rest * strides[-1]
+        if strides[0]:
+            _copy(source, start, run, out, done)
+        else:
+            for i in range(0, run, LANES):
+                write_some(out, done + i, run - i, filled(source, source[start], LANES))
+        row, column, done = row + 1, 0, done + run
+
+
+@inline
+def _apply_arithmetic(code: Code, a: float, b: float, x: Array, y: Array, count: int, out: Array) -> None:
+    for i in range(0, count, _WIDE):
+        prefetch(x, i + BLOCK, _WIDE)
+        prefetch(y, i + BLOCK, _WIDE)
+        prefetch(out, i + BLOCK, _WIDE)
+        store(out, i, _arithmetic(code, a, b, read(x, i, _WIDE), read(y, i, _WIDE)))
+
+
+@inline
+def _apply_function(code: Code, a: float, b: float, x: Array, count: int, out: Array) -> None:
+    for i in range(0, count, LANES):
+        prefetch(x, i + BLOCK, LANES)
+        prefetch(out, i + BLOCK, LANES)
+        store(out, i, _function(code, a, b, as_float64(read(x, i, LANES))))
+
+
+@inline
+def _arithmetic(code: Code, a: float, b: float, x: Any, y: Any) -> Any:
+    if code == Code.ADD:
+        return x + y
+    if code == Code.SUBTRACT:
+        return x - y
+    if code == Code.MULTIPLY or code == Code.SQUARE:
+        return x * y
+    if code == Code.DIVIDE:
+        return x / y
+    if code == Code.MAXIMUM:
+        return greater(x, y)
+    if code == Code.MINIMUM:
+        return where((y < x) | (y != y), y, x)
+    if code == Code.NEGATE:
+        return x * -1
+    if code == Code.ABS:
+        return magnitude(x)
+    if code == Code.SQRT:
+        return square_root(x)
+    if code == Code.RECIPROCAL:
+        return 1 / x
+    if code == Code.CLAMP:
+        return min(max(x, a), b)
+    return x
+
+
+@inline
+def _function(code: Code, a: float, b: float, x: Any) -> Any:
+    if code == Code.EXP:
+        return elementary.exp(x)
+    if code == Code.EXPM1:
+        return elementary.expm1(x)
+    if code == Code.LOG:
+        return elementary.log(x)
+    if code == Code.LOG1P:
+        return elementary.log1p(x)
+    if code == Code.TANH:
+        return elementary.tanh(x)
+    if code == Code.ERF:
+        return elementary.erf(x)
+    if code == Code.RSQRT:
+        return 1 / square_root(x)
+    if code == Code.SIGMOID:
+        return elementary.sigmoid(x)
+    if code == Code.SOFTPLUS:
+        return elementary.softplus(x)
+    if code == Code.GATED:
+        x = max(x, -_SATURATED)
+        return x * elementary.sigmoid(x * (a + b * x * x) if b else x * a)
+    if code == Code.ELU:
+        return where(x < 0, a * elementary.expm1(x), b * x)
+    return where(x < 0, a * x, x)
