@@ -28,6 +28,8 @@ lint: $(VENV)/with-server $(VENV)/with-onnx $(VENV)/with-lint
 
 bench: $(VENV)/with-server $(VENV)/with-test $(VENV)/with-bench
 	$(BIN)/python -m benchmarks.kernels
+	$(BIN)/python -m benchmarks.dense
+	$(BIN)/python -m benchmarks.minilm
 	$(BIN)/python -m benchmarks.wire
 	$(BIN)/python -m benchmarks.store
 	$(BIN)/python -m benchmarks.files

@@ -8,12 +8,14 @@ from collections.abc import Callable, Mapping
 SETTLE = 0.02  # seconds for the last contender's spinning threads to go to sleep
 
 
-def median_milliseconds(calls: Mapping[str, Callable[[], object]], rounds: int, repeats: int = 1) -> dict[str, float]:
+def median_milliseconds(
+    calls: Mapping[str, Callable[[], object]], rounds: int, repeats: int = 1, settle: float = SETTLE
+) -> dict[str, float]:
     """Each call's median time. In every round each gets one untimed go, as in a loop, and then `repeats` timed ones."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name in random.sample(list(calls), len(calls)):
-            time.sleep(SETTLE)
+            time.sleep(settle)
             calls[name]()
             for _ in range(repeats):
                 start = time.perf_counter()

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import opwire as ow
+from tests.support.samples import backends
 
 
 def sigmoid(x):
@@ -34,6 +35,11 @@ FUNCTIONS = {
     ow.Reciprocal: (lambda x: 1 / x, 1e-15),
     ow.Rsqrt: (lambda x: 1 / mp.sqrt(x), 1e-15),
     ow.Cube: (lambda x: x**3, 1e-15),
+    ow.Sqrt: (mp.sqrt, 1e-15),
+    ow.Exp: (saturating(mp.exp), 1e-15),
+    ow.Log: (mp.log, 1e-15),
+    ow.Sigmoid: (saturating(sigmoid), 1e-15),
+    ow.Softplus: (lambda x: x if x > 1000 else mp.log1p(saturating(mp.exp)(x)), 1e-15),
     ow.Expm1: (saturating(mp.expm1), 1e-15),
     ow.Log1p: (mp.log1p, 1e-15),
     ow.Sin: (mp.sin, 1e-15),
@@ -95,7 +101,9 @@ def assert_accurate(got, exact, rtol):
 @pytest.mark.parametrize("op", FUNCTIONS, ids=lambda op: op.op_name)
 def test_functions_of_one_tensor(op, dtype):
     (function, rtol), x = FUNCTIONS[op], arguments(dtype)
-    assert_accurate(ow.run(op(x)), exactly(function, x), rtol)
+    exact = exactly(function, x)
+    for backend in backends(op):
+        assert_accurate(ow.run(op(x), backend=backend), exact, rtol)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -65,7 +65,7 @@ class Cube(Unary, name="cube"):
         return 3 * Square(x)
 
 
-class _Singular(Interpreted, Unary):
+class _Singular(Unary):
     """A function with no finite slope at 0. A result that a `select` discards gives no gradient, not even a NaN."""
 
     def _vjp(self, seed: Tensor) -> Gradients:

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+
+import opwire as ow
+from opwire_ops.kernels.product import product
+
+
+@pytest.mark.parametrize("height", [*range(1, 8), 13, 200])
+@pytest.mark.parametrize(("inner", "width"), [(1, 1), (3, 64), (65, 63), (300, 850)])
+def test_small_whole_numbers_multiply_exactly(height, inner, width):
+    random = np.random.default_rng(0)
+    left, right = (random.integers(-9, 9, shape).astype(np.float32) for shape in ((height, inner), (inner, width)))
+    np.testing.assert_array_equal(product(left, right), left @ right, strict=True)
+
+
+def test_a_nan_stays_in_its_row_and_column():
+    left, right = np.ones((9, 70), np.float32), np.ones((70, 70), np.float32)
+    left[8, 69], right[1, 0] = np.nan, np.inf
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(product(left, right), left @ right)
+
+
+def test_a_layer_is_accurate_and_the_same_on_any_threads_and_in_any_batch(thread_count):
+    random = np.random.default_rng(1)
+    x, w = random.standard_normal((3, 90, 500), np.float32), random.standard_normal((500, 260), np.float32)
+    thread_count(1)
+    result = ow.run(ow.Matmul(x, w, alpha=0.5))
+    np.testing.assert_allclose(result, 0.5 * x.astype(float) @ w, atol=2e-5)
+    thread_count(5)
+    np.testing.assert_array_equal(ow.run(ow.Matmul(x, w, alpha=0.5)), result)
+    np.testing.assert_array_equal(ow.run(ow.Matmul(x[1, 7:9], w, alpha=0.5)), result[1, 7:9])
