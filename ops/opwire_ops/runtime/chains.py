@@ -22,13 +22,14 @@ MAX_LINKS = 24  # steps in a chain, which bounds the registers that it needs
 
 
 class Chain(Op):
-    """The node that stands for a chain's ops in a plan. An error in it is blamed on the last of them."""
+    """The node that stands for a chain's ops in a plan."""
 
+    op_name = "chain"
+    _last: Op  # which is blamed for an error
     _program: Program
 
     def __init__(self, last: Op, operands: Iterable[Operand], program: Program) -> None:
-        vars(self).update(op_name=last.op_name, _name=last._name, _stem=last._stem)
-        vars(self).update(_operands=tuple(operands), _program=program)
+        vars(self).update(_last=last, _operands=tuple(operands), _program=program)
 
     def _kernel(self, *arrays: Array) -> list[Array]:
         from opwire_ops.kernels.interpreter import run

@@ -49,9 +49,9 @@ class _Run:
             try:
                 self._take(step if step.settled else self._settled(step))
             except OpwireError as error:
-                raise self._plan.graph.blame(error, step.node) from None
+                raise self._plan.graph.blame(error, step.blamed) from None
             except MemoryError:
-                raise self._plan.graph.blame(out_of_memory(), step.node) from None
+                raise self._plan.graph.blame(out_of_memory(), step.blamed) from None
         return self._outputs()
 
     def _take(self, step: Step) -> None:

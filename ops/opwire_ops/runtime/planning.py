@@ -18,7 +18,7 @@ from opwire_ops.graph.graph import Graph, output_keys
 from opwire_ops.graph.inference import Given
 from opwire_ops.graph.op import Op, Operand
 from opwire_ops.graph.tensors import Key, Stored, key_of
-from opwire_ops.runtime.chains import chained
+from opwire_ops.runtime.chains import Chain, chained
 from opwire_ops.runtime.folding import FoldingInference
 
 Backend: TypeAlias = Literal["auto", "numpy", "numba"]
@@ -41,6 +41,11 @@ class Step:
     patches: bool = False  # a scatter into its own first input, of which it changes only the rows that it touches
     parts: "Plan | None" = None  # of a formula
     frees: list[Key] = field(default_factory=list)
+
+    @property
+    def blamed(self) -> Op:
+        """The graph's node that an error in this step names."""
+        return self.node._last if isinstance(self.node, Chain) else self.node
 
     @cached_property
     def work(self) -> int:

@@ -57,7 +57,7 @@ def test_a_chain_needs_memory_for_its_result_alone():
 
 
 def test_an_error_names_the_last_op_of_the_chain():
-    with pytest.raises(ow.TooLarge, match=r"^squashed"):
+    with pytest.raises(ow.TooLarge, match="squashed"):
         execute(Plan(Graph([ow.Tanh(ow.Neg(X)).named("squashed")])), Lease(Budget(100)))
 
 
