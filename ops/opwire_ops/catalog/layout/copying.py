@@ -108,7 +108,7 @@ class Repeat(_Copying, name="repeat"):
         return x.repeat(repeats.astype(np.intp, copy=False), self.axis)
 
     def _scratch(self, size: int, x: Array, repeats: Array) -> int:
-        return 8 * repeats.size
+        return 16 * repeats.size + (0 if x.flags.behaved else x.nbytes)  # NumPy copies what it could not write
 
 
 class _Padding(_Copying):

@@ -125,7 +125,7 @@ class _Position(KernelReduce):
     def _scratch(self, size: int, x: Array) -> int:
         axes = chosen_axes(self.axes, x.ndim)
         are_last = axes == tuple(range(x.ndim - len(axes), x.ndim))
-        return 8 * size + (0 if are_last else x.nbytes)  # NumPy searches contiguous rows
+        return 8 * size + (0 if are_last and x.flags.behaved else x.nbytes)  # NumPy searches rows that it could write
 
     def _kernel_takes(self, x: Spec) -> bool:
         return super()._kernel_takes(x) and is_run(chosen_axes(self.axes, len(x.shape)))
