@@ -73,6 +73,7 @@ class Service:
         self.report_load()  # for a scrape that another worker answers
         self._heap.tend()
         self.store.maps.forget_stale()
+        self.store.checkpoint_if_idle()
 
     def _warm_up(self) -> None:
         start = time.monotonic()

@@ -62,6 +62,12 @@ def flush(path: Path) -> None:
         sync(descriptor)
 
 
+def drop_from_cache(descriptor: int, offset: int, size: int) -> None:
+    """Frees the memory that holds a flushed part of a file, where the system can."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_DONTNEED)
+
+
 def file_size(path: Path) -> int:
     with suppress(OSError):
         return path.stat().st_size

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from opwire_ops.core.deadline import Deadline
 from opwire_ops.store.changes import Change, Grow, Remove, Replace, is_unbegun, make, room_to_grow
-from opwire_ops.store.disk import file_size, flush, opened, sync, try_lock, unlock, write_at
+from opwire_ops.store.disk import drop_from_cache, file_size, flush, opened, sync, try_lock, unlock, write_at
 from opwire_ops.store.layout import JOURNAL, KINDS, STAGING, all_files
 from opwire_ops.store.locks import wait_for
 from opwire_ops.store.records import SECTOR, Header, files_edited, read_records, to_record
@@ -18,6 +18,7 @@ from opwire_ops.store.rows import RowWriter
 # A checkpoint may have to flush most of the store, so the journal is emptied when it is as large as the store, within
 # these bounds. The upper ones keep a recovery short. benchmarks/store.py sets them.
 LEAST_BYTES, MOST_BYTES, MOST_RECORDS = 2**24, 2**29, 4096
+_CACHED_BYTES = 2**18  # a longer record leaves the cache at once, and the next one is written through the same memory
 
 _log = logging.getLogger("opwire")
 
@@ -41,10 +42,13 @@ def count_changes(root: Path) -> int:
             unlock(descriptor)
 
 
-def _contents(descriptor: int) -> memoryview:
+def _contents(descriptor: int, *, read_ahead: bool = True) -> memoryview:
     """Through a map, which takes no memory of ours, and is not held to the 2 GiB of one read."""
-    is_empty = os.fstat(descriptor).st_size <= SECTOR
-    return memoryview(b"" if is_empty else mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
+    if os.fstat(descriptor).st_size <= SECTOR:
+        return memoryview(b"")
+    contents = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+    contents.madvise(mmap.MADV_NORMAL if read_ahead else mmap.MADV_RANDOM)
+    return memoryview(contents)
 
 
 def _count_bytes(root: Path) -> int:
@@ -108,7 +112,7 @@ class Journal:
     def checkpoint(self) -> None:
         """Flushes all that the records changed, and drops them."""
         folders = [Path(JOURNAL).parent, *(kind.folder for kind in KINDS)]
-        for path in (*files_edited(_contents(self._descriptor)), *folders):
+        for path in (*files_edited(_contents(self._descriptor, read_ahead=False)), *folders):
             flush(self._root / path)
         # Until the records are gone for good, the header makes the next holder start over, and not append to them.
         self._write_header(0, self.stored_bytes, 0)
@@ -121,6 +125,8 @@ class Journal:
             with room_to_grow(self._root, changes):
                 write_at(self._descriptor, memoryview(record), self._end)
                 sync(self._descriptor)
+            if len(record) > _CACHED_BYTES:
+                drop_from_cache(self._descriptor, self._end, len(record))
         except BaseException:
             self._cut(self._end)
             raise

@@ -1,6 +1,7 @@
 """A store's folder, opened by one process. Any number of threads, and of other processes, may use it at once."""
 
 import os
+import time
 from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from pathlib import Path
@@ -11,8 +12,8 @@ from opwire_ops.core.errors import Forbidden, InvalidArgument, NotFound, OpwireE
 from opwire_ops.core.limits import MAX_STORED
 from opwire_ops.core.machine import allow_many_open_files
 from opwire_ops.store.archive import Archive
-from opwire_ops.store.disk import flush, reporting_a_full_disk
-from opwire_ops.store.journal import locked_journal
+from opwire_ops.store.disk import file_size, flush, reporting_a_full_disk
+from opwire_ops.store.journal import LEAST_BYTES, locked_journal
 from opwire_ops.store.layout import GRAPH, JOURNAL, LOCKS, STAGING, TABLE, TENSOR, Kind, owners_of
 from opwire_ops.store.locks import STRIPES, Locks, clear_marks, create_locks, stripes_of
 from opwire_ops.store.maps import Mapped
@@ -20,6 +21,7 @@ from opwire_ops.store.receipts import create_receipts, find_note
 from opwire_ops.store.staging import Staged, stage, sweep
 from opwire_ops.store.transaction import Transaction
 
+_IDLE_SECONDS = 5
 _LISTING_SECONDS = 5  # that a listing waits for the lock of something that looks damaged
 
 
@@ -62,6 +64,13 @@ class Store:
         if not self.read_only:
             with locked_journal(self.root, Deadline()) as journal:
                 journal.checkpoint()
+
+    def checkpoint_if_idle(self) -> None:
+        """Empties a long journal that has not been written for a while, so that a start after a crash is quick."""
+        is_long = not self.read_only and file_size(journal := self.root / JOURNAL) > LEAST_BYTES
+        if is_long and time.time() > journal.stat().st_mtime + _IDLE_SECONDS:
+            with locked_journal(self.root, Deadline()) as locked:
+                locked.checkpoint()
 
     def __enter__(self) -> Self:
         return self
