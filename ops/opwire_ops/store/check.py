@@ -39,28 +39,35 @@ def check(folder: str | os.PathLike[str]) -> Report:
     paths = {file: root / file for file in all_files(root)}
     owners = owners_of(paths)
     report, problems = Report(len(owners), is_backup(root)), {}
-    if (root / JOURNAL).exists():
-        problems = _check_store(root, owners, report.notes)
+    if is_store := (root / JOURNAL).exists():
+        problems = _check_journal(root, report.notes)
+    if is_store and not problems:
+        problems = _check_under_locks(root, owners, report.notes)
     else:
         for kind, name in owners:
             problems |= find_damage(kind, name, paths)
-        if report.has_checksums:
-            problems |= _check_sums(root, paths)
+    if report.has_checksums:
+        problems |= _check_sums(root, paths)
     report.faults = [Fault(*each) for each in sorted(problems.items())]
     return report
 
 
-def _check_store(root: Path, owners: list[tuple[Kind, str]], notes: list[str]) -> dict[str, str]:
+def _check_journal(root: Path, notes: list[str]) -> dict[str, str]:
     require_file_locks("checking a store")
     from opwire_ops.store.journal import count_changes
-    from opwire_ops.store.store import Store
 
-    problems, store = {}, Store(root, read_only=True)
     try:
         if count := count_changes(root):
             notes.append(f"the journal holds {count} change(s): the store is in use, or is recovered at its next start")
     except (InvalidArgument, OSError) as error:
-        problems[JOURNAL] = str(error)
+        return {JOURNAL: str(error)}
+    return {}
+
+
+def _check_under_locks(root: Path, owners: list[tuple[Kind, str]], notes: list[str]) -> dict[str, str]:
+    from opwire_ops.store.store import Store
+
+    problems, store = {}, Store(root, read_only=True)
     for kind, name in owners:
         try:
             with store.transaction([name], [], Deadline(), kind):

@@ -36,7 +36,7 @@ def count_changes(root: Path) -> int:
     with opened(root / JOURNAL, os.O_RDONLY) as descriptor:
         wait_for(lambda: try_lock(descriptor, exclusive=False), Deadline())
         try:
-            made = Header.read(os.pread(descriptor, SECTOR, 0)).end
+            made = Header.read(os.pread(descriptor, SECTOR, 0), os.fstat(descriptor).st_size).end
             return len(read_records(_contents(descriptor), SECTOR, made)[0])
         finally:
             unlock(descriptor)
@@ -74,9 +74,9 @@ class Journal:
 
     def __init__(self, root: Path, descriptor: int, replay: bool) -> None:
         self._root, self._descriptor = root, descriptor
-        self._end, self.stored_bytes, self._records = Header.read(os.pread(descriptor, SECTOR, 0))
         size = os.fstat(descriptor).st_size
-        if replay or not SECTOR <= self._end <= size:  # a checkpoint was cut short
+        self._end, self.stored_bytes, self._records = Header.read(os.pread(descriptor, SECTOR, 0), size)
+        if replay or self._end < SECTOR:  # a checkpoint was cut short
             self._redo(SECTOR)
         elif self._end < size:
             self._redo(self._end)
@@ -112,10 +112,14 @@ class Journal:
     def checkpoint(self) -> None:
         """Flushes all that the records changed, and drops them."""
         folders = [Path(JOURNAL).parent, *(kind.folder for kind in KINDS)]
-        for path in (*files_edited(_contents(self._descriptor, read_ahead=False)), *folders):
-            flush(self._root / path)
-        # Until the records are gone for good, the header makes the next holder start over, and not append to them.
-        self._write_header(0, self.stored_bytes, 0)
+        edited = files_edited(_contents(self._descriptor, read_ahead=False))
+        try:
+            for path in (*edited, *folders):
+                flush(self._root / path)
+        finally:
+            # This header makes the next holder redo the records. So none is appended until they are gone for good, and
+            # what a failed flush has dropped is written again.
+            self._write_header(0, self.stored_bytes, 0)
         sync(self._descriptor)
         self._cut(SECTOR)
         self._write_header(SECTOR, self.stored_bytes, 0)

@@ -1,5 +1,6 @@
 """The journal's bytes: a header and then records. A record is a CRC-32, a length, and a msgpack list of changes."""
 
+import math
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
@@ -27,14 +28,16 @@ class Header(NamedTuple):
     records: int  # since the last checkpoint
 
     @classmethod
-    def read(cls, sector: bytes) -> "Header":
-        """Raises `InvalidArgument` if it is damaged, or of a later format."""
-        magic, version, *fields = _HEADER.unpack_from(sector.ljust(SECTOR, b"\0"))
+    def read(cls, sector: bytes, size: float = math.inf) -> "Header":
+        """The header of a journal of `size` bytes. Raises `InvalidArgument` if it is damaged, or of a later format."""
+        magic, version, end, *rest = _HEADER.unpack_from(sector.ljust(SECTOR, b"\0"))
         if magic == _MAGIC and version > FORMAT:
             raise InvalidArgument(f"its {JOURNAL} has format {version}, which needs a later opwire")
         if any(sector) and not (magic == _MAGIC and version):
             raise damaged("in its header")
-        return cls(*fields)
+        if end > size and version > 1:  # format 1 left such a header in the middle of a checkpoint
+            raise damaged(f"(it is cut short, to {size} of {end} bytes)")
+        return cls(0 if end > size else end, *rest)
 
     def to_bytes(self) -> bytes:
         return _HEADER.pack(_MAGIC, FORMAT, *self)
@@ -82,7 +85,7 @@ def read_records(journal: memoryview, start: int, made: int) -> tuple[list[Chang
             break
         changes += found
         end = following
-    if end < made <= len(journal):
+    if end < made:
         raise damaged(f"at byte {end}")
     return changes, end
 

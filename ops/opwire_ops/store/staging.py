@@ -84,6 +84,8 @@ def require_room(root: Path, journal: Journal, limit: int, size: int, replaced: 
     others = journal.stored_bytes + sum(map(file_size, (root / STAGING).iterdir())) - replaced
     if size > replaced and others + size > limit:
         raise StorageFull(f"it needs {size} bytes beside the {others} stored, over {limit} (max_store_bytes)")
+    if size > shutil.disk_usage(root).free:
+        journal.checkpoint()  # which gives back the journal's room
     if size > (free := shutil.disk_usage(root).free):
         raise StorageFull(f"it needs {size} bytes, but the store's disk has {free} free")
 

@@ -12,8 +12,9 @@ from opwire_ops.core.errors import Forbidden, InvalidArgument, NotFound, OpwireE
 from opwire_ops.core.limits import MAX_STORED
 from opwire_ops.core.machine import allow_many_open_files
 from opwire_ops.store.archive import Archive
+from opwire_ops.store.commits import Committer
 from opwire_ops.store.disk import file_size, flush, reporting_a_full_disk
-from opwire_ops.store.journal import LEAST_BYTES, locked_journal
+from opwire_ops.store.journal import LEAST_BYTES, locked_journal, stored_bytes
 from opwire_ops.store.layout import GRAPH, JOURNAL, LOCKS, STAGING, TABLE, TENSOR, Kind, owners_of
 from opwire_ops.store.locks import STRIPES, Locks, clear_marks, create_locks, stripes_of
 from opwire_ops.store.maps import Mapped
@@ -36,13 +37,17 @@ class Store:
         self.root, self.read_only = Path(root).expanduser().absolute(), read_only
         self.maps = Mapped(self.root)
         self.limit = limit
+        self._committer = None if read_only else Committer(self.root, self.maps, limit)
         allow_many_open_files()
         try:
-            if not read_only:
+            if read_only:
+                stored_bytes(self.root)  # which refuses a later format
+            else:
                 self._prepare()
         except (OSError, InvalidArgument) as error:
             cause = error.strerror if isinstance(error, OSError) else error
-            raise InvalidArgument(f"cannot open the store {show(str(self.root))} to write: {cause}") from None
+            purpose = "read" if read_only else "write"
+            raise InvalidArgument(f"cannot open the store {show(str(self.root))} to {purpose}: {cause}") from None
 
     def _prepare(self) -> None:
         for folder in (LOCKS, STAGING, GRAPH.folder, TABLE.folder):
@@ -111,7 +116,7 @@ class Store:
 
     def _transaction(self, shared: frozenset[int], exclusive: frozenset[int], deadline: Deadline) -> Transaction:
         locks = Locks(self.root, shared, exclusive, self.read_only)
-        return Transaction(self.root, self.maps, None if self.read_only else self.limit, locks, deadline)
+        return Transaction(self.root, self.maps, self._committer, locks, deadline)
 
     def stage(self, kind: Kind, name: str, size: int, deadline: Deadline) -> Staged:
         """Room for a whole file, which is filled with no lock held, and then published by a transaction."""

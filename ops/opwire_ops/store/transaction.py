@@ -1,27 +1,26 @@
 """One request's view of the store: it holds its locks throughout, and makes all of its writes or none."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from opwire_ops.core import dtypes
 from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.dtypes import Array
-from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, NotFound, Overloaded, show, within
+from opwire_ops.core.errors import DtypeMismatch, NotFound, Overloaded, show, within
 from opwire_ops.core.spec import Spec
 from opwire_ops.reference.patches import Patched
-from opwire_ops.store import receipts
 from opwire_ops.store.archive import Archive, Member
-from opwire_ops.store.changes import Change, Grow, Remove, Replace
-from opwire_ops.store.disk import file_size, reporting_a_full_disk, try_lock, unlock
-from opwire_ops.store.journal import Journal, locked_journal
-from opwire_ops.store.layout import PART, TENSOR, Kind, all_files, exists, require_distinct
+from opwire_ops.store.changes import Change, Remove
+from opwire_ops.store.commits import Commit, Committer
+from opwire_ops.store.disk import reporting_a_full_disk, try_lock, unlock
+from opwire_ops.store.journal import locked_journal
+from opwire_ops.store.layout import PART, TENSOR, Kind, all_files, exists
 from opwire_ops.store.locks import Locks, wait_for
 from opwire_ops.store.maps import Mapped
 from opwire_ops.store.receipts import Receipt
-from opwire_ops.store.staging import Staged, require_room, stage
+from opwire_ops.store.staging import Staged, stage
 from opwire_ops.store.updates import Update
 
 
@@ -35,12 +34,12 @@ class PinnedTable:
 class Transaction:
     """Reads and writes of some stored files. `with transaction:` waits for its locks, and releases them at the end.
 
-    A caller that must not block acquires `locks` itself beforehand. `limit` is None if the store is read-only.
+    A caller that must not block acquires `locks` itself beforehand. A read-only store has no `committer`.
     Its `receipts` commit with its write, which raises `AlreadyApplied` if the store has one of them already.
     """
 
-    def __init__(self, root: Path, maps: Mapped, limit: int | None, locks: Locks, deadline: Deadline) -> None:
-        self._root, self._maps, self._limit, self._deadline = root, maps, limit, deadline
+    def __init__(self, root: Path, maps: Mapped, committer: Committer | None, locks: Locks, deadline: Deadline) -> None:
+        self._root, self._maps, self._committer, self._deadline = root, maps, committer, deadline
         self.locks = locks
         self.receipts: Sequence[Receipt] = ()
 
@@ -62,7 +61,7 @@ class Transaction:
         self.locks.release()
 
     def _finish_a_dead_writers_work(self) -> None:
-        if self._limit is None:
+        if self._committer is None:
             raise Overloaded("a write to the store was cut short, and its writer has yet to finish it; try again")
         with reporting_a_full_disk(), locked_journal(self._root, self._deadline):
             self.locks.unmark()
@@ -150,42 +149,14 @@ class Transaction:
             self._commit(changes, staged)
 
     def _stage(self, rewrites: Sequence[Update]) -> list[Staged]:
-        assert self._limit is not None
+        assert self._committer
         sizes = {update.file: update.file_size for update in rewrites}
-        return stage(self._root, sizes, self._limit, self._deadline) if sizes else []
+        return stage(self._root, sizes, self._committer.limit, self._deadline) if sizes else []
 
     def _commit(self, changes: Sequence[Change], staged: Sequence[Staged] = ()) -> None:
-        if not (changes or self.receipts):
-            return
-        require_distinct(self._root, [each.file for each in staged])
-        with reporting_a_full_disk(), locked_journal(self._root, self._deadline) as journal:
-            self._deadline.check()
-            is_deletion = bool(changes) and all(isinstance(change, Remove) for change in changes)
-            changes = [*changes, *receipts.to_changes(self._root, self.receipts, is_deletion=is_deletion)]
-            self._require_room_to_grow(journal, changes)
-            try:
-                self.locks.mark()
-                journal.commit(changes, self._maps.writer)
-            except (IsADirectoryError, PermissionError) as error:
-                file = os.path.relpath(error.filename2 or error.filename, self._root)
-                raise InvalidArgument(f"the store cannot change its file {show(file)}: {error.strerror}") from None
-            finally:
-                settled = journal.is_settled()
-                for each in staged:
-                    each.close(keep=not settled)  # now, or the next writer would take its lock for a download's
-                if settled:
-                    with suppress(OSError):
-                        self.locks.unmark()
-        for change in changes:
-            if isinstance(change, Replace | Remove):
-                self._maps.forget(change.file)
-
-    def _require_room_to_grow(self, journal: Journal, changes: Sequence[Change]) -> None:
-        assert self._limit is not None
-        if more := sum(change.new_size - change.size for change in changes if isinstance(change, Grow)):
-            replacements = [change for change in changes if isinstance(change, Replace)]
-            freed = sum(file_size(self._root / change.file) for change in replacements)
-            require_room(self._root, journal, self._limit + freed, more, 0)
+        assert self._committer
+        if changes or self.receipts:
+            self._committer.commit(Commit(changes, staged, self.receipts, self.locks, self._deadline))
 
 
 def _pinned(file: BinaryIO) -> BinaryIO:

@@ -2,15 +2,16 @@
 
 import os
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 
 from opwire_ops.core import dtypes
 from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.spec import Spec
-from opwire_ops.reference.patches import Patched
+from opwire_ops.reference.patches import Patched, unchanged
 from opwire_ops.store import tensor_file
-from opwire_ops.store.layout import JOURNAL, LOCKS, STAGING, TENSOR
+from opwire_ops.store.layout import JOURNAL, LOCKS, STAGING, TABLE, TENSOR
 
 
 def put(store, name, array):
@@ -30,9 +31,10 @@ def publish(store, kind, name, staged):
         transaction.publish(staged)
 
 
-def remove(store, name):
-    with store.transaction([], [name], Deadline()) as transaction:
-        transaction.remove(TENSOR, name)
+def remove(store, name, kind=TENSOR, keys=()):
+    with store.transaction([], [name], Deadline(), kind) as transaction:
+        transaction.receipts = receipts(keys)
+        transaction.remove(kind, name)
 
 
 def pin(store, name):
@@ -52,14 +54,31 @@ def contents(store):
     return {name: get(store, name).tolist() for name in TENSOR.names(store.root)}
 
 
-def write(store, deadline=None, **values):
+def write(store, deadline=None, keys=(), **values):
     """One transaction. A value is a whole array, or else rows and their new values, whose width says what a row is."""
     with store.transaction([], list(values), deadline or Deadline()) as transaction:
         for name, value in values.items():
             if isinstance(value, tuple):
                 table = transaction.read(name)
                 values[name] = Patched(table, np.array(value[0], np.int64), np.array(value[1], table.dtype))
+        transaction.receipts = receipts(keys)
         transaction.write(values)
+
+
+def append(store, name, more, keys=()):
+    with store.transaction([], [name], Deadline()) as transaction:
+        transaction.receipts = receipts(keys)
+        transaction.write({name: unchanged(transaction.read(name)).appended(more)})
+
+
+def write_table(store, name, change):
+    """`change` gives the new values of some parts, from the parts as they are, or None if there is no such table."""
+    with store.transaction([], [name], Deadline(), TABLE) as transaction:
+        transaction.write_table(name, change(transaction.read_table(name) if transaction.has(TABLE, name) else None))
+
+
+def receipts(keys):
+    return [SimpleNamespace(key=key, note=key.encode()) for key in keys]
 
 
 def inode(store, name):

@@ -9,20 +9,26 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
+from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.errors import StorageFull
-from opwire_ops.store import journal
+from opwire_ops.store import journal, rows
 from opwire_ops.store.layout import JOURNAL, STAGING
+from opwire_ops.store.receipts import find_note
 from opwire_ops.store.store import Store
-from tests.ops.store.driver import contents, files, lay_out, litter, put, remove, write
+from tests.ops.store import driver
+from tests.ops.store.driver import append, files, lay_out, litter, put, remove, write
 
-CALLS = ("pwrite", "ftruncate", "fsync", "replace", "unlink")
+CALLS = ("pwrite", "ftruncate", "fsync", "replace", "unlink", "posix_fallocate")
 FULL = OSError(errno.ENOSPC, "No space left on device")
 OLD = {"a": [1, 0, 0], "b": [0, 0, 0], "c": [0, 0, 0]}
 COMMITS = {
     "rows": (lambda s: write(s, a=([0, 2], [[5], [6]]), b=([1], [[7]])), OLD | {"a": [5, 0, 6], "b": [0, 7, 0]}),
     "wholes": (lambda s: write(s, a=np.array([8]), new=np.array([9])), OLD | {"a": [8], "new": [9]}),
     "mixed": (lambda s: write(s, a=([0, 2], [[5], [6]]), c=np.array([9])), OLD | {"a": [5, 0, 6], "c": [9]}),
+    "append": (lambda s: append(s, "a", np.array([5]), keys=["k"]), OLD | {"a": [1, 0, 0, 5], "k": b"k"}),
+    "keyed": (lambda s: write(s, keys=["k"], c=np.array([9])), OLD | {"c": [9], "k": b"k"}),
     "put": (lambda s: put(s, "a", np.array([4, 4, 4])), OLD | {"a": [4, 4, 4]}),
     "delete": (lambda s: remove(s, "a"), {"b": OLD["b"], "c": OLD["c"]}),
 }
@@ -33,6 +39,14 @@ def fill(store):
     for name in OLD:
         put(store, name, np.zeros(3, np.int64))
     write(store, a=([0], [[1]]))
+
+
+def contents(store):
+    """The tensors, and the receipt that some commits have. No file is longer than its header says."""
+    found = driver.contents(store)
+    assert all(load_file(store.root / f"{name}.safetensors") for name in found)
+    note = find_note(store.root, "k") if store.read_only else store.note_of("k", Deadline())
+    return found | ({"k": note} if note else {})
 
 
 @contextmanager
@@ -54,7 +68,7 @@ def before_each_call(hook):
         return wrapper
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in CALLS:
+        for name in filter(vars(os).__contains__, CALLS):
             patch.setattr(os, name, intercepted(name, getattr(os, name)))
         yield
 
@@ -75,6 +89,12 @@ def states_during(action, root):
 def no_flushing(monkeypatch):
     """These tests keep their own account of what is flushed."""
     monkeypatch.setattr(os, "fsync", lambda _: None)
+
+
+@pytest.fixture(autouse=True)
+def a_call_for_each_row(monkeypatch):
+    """Which leaves more states than a write through a map shows to these tests."""
+    monkeypatch.setattr(rows, "_SPARE_BYTES", 2**62)
 
 
 @pytest.fixture
@@ -216,5 +236,5 @@ def test_a_failure_at_each_step_is_an_error_only_if_nothing_changed(store, commi
             assert contents(Store(store.root, read_only=True)) == OLD
         assert contents(store) == expected, calls
         assert contents(Store(store.root)) == expected, calls
-    always_fits = commit in (COMMITS["delete"][0], COMMITS["rows"][0]) and error is FULL and not lasting
+    always_fits = commit in (COMMITS["delete"][0], COMMITS["append"][0]) and error is FULL and not lasting
     assert outcomes == ({True} if always_fits else {False, True})

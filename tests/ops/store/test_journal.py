@@ -1,5 +1,6 @@
 """The journal's records, its bound and its replay."""
 
+import errno
 import os
 import struct
 import tracemalloc
@@ -99,7 +100,7 @@ def test_a_record_that_makes_no_sense_is_not_made(store, unmade, change):
     assert outside.read_text() == "mine"
 
 
-@pytest.mark.parametrize("where", ["header", "made record", "record before a good one"])
+@pytest.mark.parametrize("where", ["header", "length", "made record", "record before a good one"])
 def test_a_damaged_journal_says_what_to_do_and_rolls_nothing_back(store, where):
     put(store, "t", np.zeros(2, np.int8))
     store.close()
@@ -109,7 +110,7 @@ def test_a_damaged_journal_says_what_to_do_and_rolls_nothing_back(store, where):
         if where == "record before a good one":  # a power cut may leave the header behind the records
             file.write(Header(SECTOR, 0, 0).to_bytes())
         file.seek(0 if where == "header" else 2 * SECTOR + 20)
-        file.write(b"rot")
+        file.truncate(2 * SECTOR) if where == "length" else file.write(b"rot")
     before = files(store.root)
     with pytest.raises(InvalidArgument, match=r"journal is damaged .* restore a backup .* move that file"):
         Store(store.root)
@@ -128,8 +129,9 @@ def test_updates_to_a_file_that_was_damaged_are_dropped_for_it_alone(store, unma
 def test_a_journal_of_another_format_is_left_alone(store):
     later = struct.pack("<8sQQQ", b"opwirej\n", 3, SECTOR, 0).ljust(2 * SECTOR, b"x")
     (store.root / JOURNAL).write_bytes(later)
-    with pytest.raises(InvalidArgument, match=r"has format 3.*later opwire"):
-        Store(store.root)
+    for read_only in (False, True):
+        with pytest.raises(InvalidArgument, match=r"has format 3.*later opwire"):
+            Store(store.root, read_only=read_only)
     assert (store.root / JOURNAL).read_bytes() == later
 
 
@@ -145,6 +147,40 @@ def test_the_journal_is_bounded(store):
     store.close()
     assert journal_size(store) == SECTOR
     assert get(store, "t")[:, -1].tolist() == [0, *range(1, 21), 19, 20, 19, 20, 19, 20, *[0] * 37]
+
+
+def test_a_long_journal_is_emptied_once_it_is_idle(store, monkeypatch):
+    monkeypatch.setattr("opwire_ops.store.store.LEAST_BYTES", SECTOR)
+    put(store, "t", np.zeros(1))
+    store.checkpoint_if_idle()
+    assert journal_size(store) > SECTOR
+    os.utime(store.root / JOURNAL, (0, 0))
+    store.checkpoint_if_idle()
+    assert journal_size(store) == SECTOR
+
+
+def test_many_short_records_fill_the_journal_too(store, monkeypatch):
+    monkeypatch.setattr(journal, "MOST_RECORDS", 3)
+    put(store, "t", np.zeros(1))
+    sizes = [write(store, t=([0], [[1]])) or journal_size(store) // SECTOR for _ in range(5)]
+    assert sizes == [3, 1, 2, 3, 1]
+
+
+def test_what_a_failed_flush_dropped_is_written_again(store, monkeypatch):
+    put(store, "t", np.zeros(1, np.int8))
+    path, before = store.root / "t.safetensors", files(store.root)["t.safetensors"]
+    write(store, t=([0], [[1]]))
+
+    def fail(_):
+        path.write_bytes(before)
+        raise OSError(errno.EIO, "Input/output error")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fail)
+        with pytest.raises(OSError, match="Input/output"):
+            store.close()
+    store.close()
+    assert (contents(store), journal_size(store)) == ({"t": [1]}, SECTOR)
 
 
 def test_replay_does_not_depend_on_one_read_taking_the_whole_journal(store, unmade, monkeypatch):
