@@ -87,11 +87,11 @@ class RowGather(Op):
 
     def _pick(self, lease: Lease, data: Array, *rest: Array) -> Picked:
         """Locate the result's rows without copying them, for a fused kernel. Their list is reserved on `lease`."""
-        from opwire_ops.kernels.locate import locate_all
+        from opwire_ops.kernels.indices import checked_rows
 
         at = self._locate(data, *rest)
-        lease.reserve(at.scratch(per_position=8), "its list of rows")
-        return Picked(data.reshape(at.height, at.width), locate_all(at), at.picked_shape)
+        lease.reserve(size := at.scratch(per_position=8), "its list of rows")
+        return Picked(data.reshape(at.height, at.width), checked_rows(at), at.picked_shape, size)
 
     def _gradient_along(self, axis: int, seed: Tensor) -> Gradients:
         if axis == 0:

@@ -82,7 +82,8 @@ class SegmentReduction(Op):
     def _kernel_scratch(self, size: int, data: Array | Picked, *rest: Array) -> int:
         from opwire_ops.kernels.combine import combine_scratch
 
-        return combine_scratch(self._locate(data.shape, *rest))
+        weighted = isinstance(data, Picked) and data.weights is not None
+        return combine_scratch(self._locate(data.shape, *rest), weighted)
 
     def _vjp(self, seed: Tensor) -> Gradients:
         data, ids, *num_segments = (operand.tensor for operand in self._operands)

@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from opwire_ops.core import dtypes
+from opwire_ops.core.deadline import check_deadline
 from opwire_ops.core.dtypes import Array
-from opwire_ops.kernels import threads
 from opwire_ops.kernels.elementary import LOG_SERIES, Series, log_of_sum, polynomial
 from opwire_ops.kernels.elements import load_padded, store_cropped
 from opwire_ops.kernels.jit import Out, inline, kernel, loop
 from opwire_ops.kernels.lanes import as_float64, leading, magnitude, multiply_add, nearest_whole, where
+from opwire_ops.kernels.team import Member, Team, ranges
 from opwire_ops.reference.numerics.digamma_roots import NEAR_ROOT, mend_near_roots
 
 _ROOT, _ROOT_TAIL = 1.4616321449683622, 9.549995429965697e-17
@@ -41,44 +42,47 @@ _SINE = tuple((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for
 
 _FLAT = 1e20  # from here on, the rational term is constant to float64
 _LANES = 16  # set by the digamma workloads of benchmarks/kernels.py
+_BLOCK = 1 << 13  # values that are searched together for those near a root
 
 
 def digamma(x: Array) -> Array:
     out = np.empty(x.shape, dtypes.NUMPY[dtypes.real(dtypes.name_of(x.dtype))])
     values, flat = x.ravel(), out.ravel()
     fill = _digamma_full if out.itemsize == 8 else _digamma_short
-
-    def work(first: int, end: int) -> None:
-        if fill(values[first:end], NEAR_ROOT, flat[first:end]) and x.dtype == np.float32:
-            mend_near_roots(values[first:end], flat[first:end])
-
-    threads.in_parts(x.size, threads.shares(2 * x.size), work)
+    near_a_root = np.zeros(-(-x.size // _BLOCK), np.bool_)
+    Team(near_a_root.size, 2 * x.size).run(fill, values, NEAR_ROOT, near_a_root, flat)
+    if x.dtype == np.float32:
+        for first in (_BLOCK * near_a_root.nonzero()[0]).tolist():
+            check_deadline()
+            mend_near_roots(values[first : first + _BLOCK], flat[first : first + _BLOCK])
     return out
 
 
 @kernel
-def _digamma_short(x: Array, small: float, out: Out) -> bool:
-    return _fill(x, small, out, _SHORT_P, _SHORT_Q, _SHORT_LOG)
+def _digamma_short(me: Member, x: Array, small: float, near_a_root: Out, out: Out) -> None:
+    _fill(me, x, small, near_a_root, out, _SHORT_P, _SHORT_Q, _SHORT_LOG)
 
 
 @kernel
-def _digamma_full(x: Array, small: float, out: Out) -> bool:
-    return _fill(x, small, out, _FULL_P, _FULL_Q, LOG_SERIES)
+def _digamma_full(me: Member, x: Array, small: float, near_a_root: Out, out: Out) -> None:
+    _fill(me, x, small, near_a_root, out, _FULL_P, _FULL_Q, LOG_SERIES)
 
 
 @loop
-def _fill(values: Array, small: float, out: Array, p: Series, q: Series, log: Series) -> bool:
-    """Write the digamma of `values` to `out`. Returns whether any negative value has a `small` result."""
-    near_a_root = False
-    for i in range(0, values.size, _LANES):
-        x = as_float64(load_padded(values, i, _LANES))
-        result = _positive(x, p, q, log)
-        usual = multiply_add(x, 0.0, x) > 0  # positive and finite
-        if leading(usual) < _LANES:
-            result = where(usual, result, _not_positive(x))
-            near_a_root |= leading(usual | (magnitude(result) > small) | (result != result)) < _LANES
-        store_cropped(out, i, result)
-    return near_a_root
+def _fill(
+    me: Member, values: Array, small: float, near_a_root: Out, out: Out, p: Series, q: Series, log: Series
+) -> None:
+    """Write the digamma of `values` to `out`, and mark each block in which a negative value has a `small` result."""
+    for first, end in ranges(me):
+        for i in range(first * _BLOCK, min(end * _BLOCK, values.size), _LANES):
+            x = as_float64(load_padded(values, i, _LANES))
+            result = _positive(x, p, q, log)
+            usual = multiply_add(x, 0.0, x) > 0  # positive and finite
+            if leading(usual) < _LANES:
+                result = where(usual, result, _not_positive(x))
+                if leading(usual | (magnitude(result) > small) | (result != result)) < _LANES:
+                    near_a_root[i // _BLOCK] = True
+            store_cropped(out, i, result)
 
 
 @inline

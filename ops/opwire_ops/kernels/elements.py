@@ -11,8 +11,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from opwire_ops.kernels.halves import DECODERS, ENCODERS
-from opwire_ops.kernels.intrinsics import intrinsic
+from opwire_ops.kernels.halves import ENCODERS, emit_decoding
+from opwire_ops.kernels.intrinsics import emit_call, intrinsic
 from opwire_ops.kernels.lanes import Lanes, converted, shaped
 
 STREAM_ALIGNMENT = 16  # bytes
@@ -63,6 +63,29 @@ def store_cropped(_: Any, array: Any, i: Any, lanes: Any) -> Any:
 def stream(_: Any, array: Any, i: Any, lanes: Any) -> Any:
     """`store`, past the cache, at a multiple of `STREAM_ALIGNMENT`. The kernel must end in `finish_streaming`."""
     return types.void(array, types.int64, lanes), partial(_emit_store, write=_write_past_cache)
+
+
+@intrinsic
+def load_weighted(_: Any, array: Any, i: Any, count: Any, weights: Any, j: Any) -> Any:
+    """`load_padded`, times `weights[j]` unless `weights` is None. The products are rounded to the weights' dtype."""
+    wide = Lanes(_wide(array), count.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def loaded(kind: Any) -> Any:
+            return _emit_load(context, builder, kind(array), args, _read_padded)
+
+        if weights == types.none:
+            return loaded(wide)
+        # Where the factors fit in float32, multiplying them there is the rounding.
+        narrow = weights.dtype == types.float32 and array.dtype != types.float64
+        number = types.float32 if narrow else types.float64
+        weight, lanes = _emit_load(context, builder, number(weights), args[3:]), shaped(number, wide)
+        products = builder.fmul(loaded(lanes), converted(context, builder, weight, number, lanes))
+        return _emit_widening(
+            context, builder, weights, _emit_rounding(context, builder, weights, products, lanes)[0], wide
+        )
+
+    return wide(array, types.int64, count, weights, types.int64), emit
 
 
 def _half(array: Any) -> str | None:
@@ -134,23 +157,25 @@ def _on_stack(builder: Any, kind: Any) -> Any:
 def _emit_load(context: Any, builder: Any, signature: Any, args: Any, read: Callable[..., Any] = _read) -> Any:
     array, wide, half = signature.args[0], signature.return_type, _half(signature.args[0])
     stored = shaped(types.uint16 if half else array.dtype, wide)
-    value = read(builder, _Place(context, builder, array, args, stored))
-    if not half:
-        return converted(context, builder, value, stored, wide)
-    bits = shaped(types.int64, wide)
-    return _call(context, builder, DECODERS[half], converted(context, builder, value, stored, bits), bits)[0]
+    return _emit_widening(context, builder, array, read(builder, _Place(context, builder, array, args, stored)), wide)
+
+
+def _emit_widening(context: Any, builder: Any, array: Any, value: Any, wide: Any) -> Any:
+    """Emit the conversion of `value`, as `array` holds it, to the type `wide`."""
+    if half := _half(array):
+        return emit_decoding(context, builder, half, value, wide)
+    return converted(context, builder, value, shaped(array.dtype, wide), wide)
 
 
 def _emit_store(context: Any, builder: Any, signature: Any, args: Any, write: Callable[..., None] = _write) -> None:
-    (array, _, kind), value, half = signature.args, args[2], _half(signature.args[0])
-    if half:
-        value, kind = _call(context, builder, ENCODERS[half], value, kind)
+    (array, _, kind), value = signature.args, args[2]
+    value, stored = _emit_rounding(context, builder, array, value, kind)
+    write(builder, _Place(context, builder, array, args, stored), value)
+
+
+def _emit_rounding(context: Any, builder: Any, array: Any, value: Any, kind: Any) -> tuple[Any, Any]:
+    """Emit the conversion of `value` to what `array` holds, and give the result with its type."""
+    if half := _half(array):
+        value, kind = emit_call(context, builder, ENCODERS[half], [value], [kind])
     stored = shaped(types.uint16 if half else array.dtype, kind)
-    write(builder, _Place(context, builder, array, args, stored), converted(context, builder, value, kind, stored))
-
-
-def _call(context: Any, builder: Any, piece: Callable[..., Any], value: Any, kind: Any) -> tuple[Any, Any]:
-    """Emit `piece(value)`, and give its result with its type."""
-    function = context.typing_context.resolve_value_type(piece)
-    signature = function.get_call_type(context.typing_context, (kind,), {})
-    return context.get_function(function, signature)(builder, [value]), signature.return_type
+    return converted(context, builder, value, kind, stored), stored

@@ -2,17 +2,47 @@
 
 from typing import Any
 
+from llvmlite import ir
+from numba import types
+
+from opwire_ops.kernels.intrinsics import emit_call
 from opwire_ops.kernels.jit import inline
 from opwire_ops.kernels.lanes import (
-    as_float64,
     bits_of_float32,
     bits_of_float64,
-    float32_of_bits,
+    converted,
     float64_of_bits,
     magnitude,
+    shaped,
     where,
     with_sign,
 )
+
+
+def emit_decoding(context: Any, builder: Any, half: str, bits: Any, wide: Any) -> Any:
+    """Emit the conversion of uint16 `bits`, one number or lanes, to the float type `wide`."""
+    stored, single = shaped(types.uint16, wide), shaped(types.float32, wide)
+    if half == "bfloat16":  # the top half of a float32
+        words = converted(context, builder, bits, stored, shaped(types.uint32, wide))
+        value = builder.bitcast(builder.shl(words, words.type(16)), context.get_value_type(single))
+        return converted(context, builder, value, single, wide)
+    if _converts_float16(context):
+        halves = (
+            ir.VectorType(ir.HalfType(), bits.type.count) if isinstance(bits.type, ir.VectorType) else ir.HalfType()
+        )
+        value = builder.fpext(builder.bitcast(bits, halves), context.get_value_type(single))
+        return converted(context, builder, value, single, wide)
+    longs = shaped(types.int64, wide)
+    value, kind = emit_call(
+        context, builder, _from_float16, [converted(context, builder, bits, stored, longs)], [longs]
+    )
+    return converted(context, builder, value, kind, wide)
+
+
+def _converts_float16(context: Any) -> bool:
+    """Whether the processor does. If not, LLVM would call a library function that may not be there."""
+    triple, _, features = context.codegen().magic_tuple()
+    return "+f16c" in features.split(",") or triple.startswith(("aarch64", "arm64"))
 
 
 @inline
@@ -30,11 +60,6 @@ def _to_float16(value: Any) -> Any:
 
 
 @inline
-def _from_bfloat16(bits: Any) -> Any:
-    return as_float64(float32_of_bits(bits << 16))
-
-
-@inline
 def _to_bfloat16(value: Any) -> Any:
     return bits_of_float32(_rounded(value, 7, -126)) >> 16
 
@@ -47,5 +72,4 @@ def _rounded(value: Any, digits: int, least_exponent: int) -> Any:
     return with_sign((magnitude(value) + shifter) - shifter, value)
 
 
-DECODERS = {"float16": _from_float16, "bfloat16": _from_bfloat16}  # these take their bits as int64
 ENCODERS = {"float16": _to_float16, "bfloat16": _to_bfloat16}

@@ -1,6 +1,6 @@
 """Machine operations that Numba does not offer. They can be called from kernels only."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -10,6 +10,13 @@ from numba.core import cgutils
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic(prefer_literal=True)
 
 LINE = 64  # bytes in a cache line
+
+
+def emit_call(context: Any, builder: Any, piece: Any, values: Sequence[Any], kinds: Sequence[Any]) -> tuple[Any, Any]:
+    """Emit a call of an `inline` function on values of these Numba types, and give its result with its type."""
+    function = context.typing_context.resolve_value_type(piece)
+    signature = function.get_call_type(context.typing_context, tuple(kinds), {})
+    return context.get_function(function, signature)(builder, values), signature.return_type
 
 
 @intrinsic

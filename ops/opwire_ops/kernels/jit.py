@@ -20,6 +20,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 Out: TypeAlias = Annotated[Array, "written"]  # a kernel's other arrays are read-only, and may be misaligned
+_ARRAYS = (Array, Out, Array | None)
 
 # Kernels allocate nothing, so slices need no reference counts (`_nrt`), and x / 0 follows IEEE 754.
 OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -47,18 +48,21 @@ def loop(function: Callable[P, R]) -> Callable[P, R]:
 
 
 class kernel(Generic[P, R]):
-    """A loop over C-contiguous arrays, each of a fixed rank, and plain numbers. It is typed by its annotations."""
+    """A loop over C-contiguous arrays, each of a fixed rank, and plain numbers. It is typed by its annotations.
+
+    An array may be optional, and None then has a variant of its own. A named tuple's arrays must keep their dtypes.
+    """
 
     def __init__(self, function: Callable[P, R]) -> None:
         self._function = function
         self._parameters = list(inspect.signature(function).parameters.values())
-        self._arrays = [i for i, each in enumerate(self._parameters) if each.annotation in (Array, Out)]
+        self._arrays = [i for i, each in enumerate(self._parameters) if each.annotation in _ARRAYS]
         self._variants: dict[tuple[object, ...], Callable[..., R]] = {}
 
     def __call__(self, *args: P.args, **_: P.kwargs) -> R:
         values: Any = args
         # Numba's own dispatch costs more than a small kernel takes, so the arrays' dtypes alone choose the variant.
-        key = tuple([values[i].flags.c_contiguous and values[i].dtype for i in self._arrays])
+        key = tuple([None if (x := values[i]) is None else x.flags.c_contiguous and x.dtype for i in self._arrays])
         if (variant := self._variants.get(key)) is None:
             with _lock:
                 variant = self._variants[key] = self._variants.get(key) or self._compile(values)
@@ -82,7 +86,12 @@ class kernel(Generic[P, R]):
 
 
 def _type(value: Any, annotation: Any) -> Any:
-    if annotation not in (Array, Out):
+    if value is None:
+        return numba.types.none
+    if isinstance(value, tuple):
+        fields = map(_type, value, inspect.get_annotations(annotation).values())
+        return numba.types.NamedTuple(list(fields), annotation)
+    if annotation not in _ARRAYS:
         return {bool: numba.boolean, float: numba.float64}.get(annotation, numba.int64)
     if not value.flags.c_contiguous:
         raise TypeError("a kernel's arrays must be C-contiguous")

@@ -12,6 +12,7 @@ from opwire_ops.kernels.folds import greater, quotient
 from opwire_ops.kernels.intrinsics import array_at, finish_streaming, prefetch
 from opwire_ops.kernels.jit import Out, kernel
 from opwire_ops.kernels.streaming import is_worth_streaming
+from opwire_ops.kernels.team import Member, Team, ranges
 from opwire_ops.reference.reductions import MAX, Reduction
 
 # Both are set by the mergeadd workloads of benchmarks/kernels.py.
@@ -24,14 +25,11 @@ _BLOCK = 2048  # values that stay in the first-level cache while the inputs stre
 def merge(reduction: Reduction, inputs: Sequence[Array], count: int) -> Array:
     """`reductions.merge`, for a sum, a mean or a max."""
     out = np.empty(inputs[0].shape, dtypes.NUMPY[reduction.dtype(dtypes.name_of(inputs[0].dtype))])
-    addresses, flat, divisor = _addresses(inputs), out.ravel(), count if reduction.norm else 1
-    streams = is_worth_streaming(out, inputs[0].nbytes * len(inputs))
-
-    def work(first: int, end: int) -> None:  # counted in whole `_LANES`, which keeps each part aligned
-        like = inputs[0].ravel()  # taken here, so that the inputs live as long as any thread reads them
-        _merge(addresses, like, reduction is MAX, divisor, first * _LANES, end * _LANES, streams, flat)
-
-    threads.in_parts(-(-out.size // _LANES), threads.shares(out.size * len(inputs)), work)
+    divisor, streams = count if reduction.norm else 1, is_worth_streaming(out, inputs[0].nbytes * len(inputs))
+    team = Team(
+        -(-out.size // _LANES), out.size * len(inputs) // 2
+    )  # in whole `_LANES`, which keeps each range aligned
+    team.run(_merge, _addresses(inputs), inputs[0].ravel(), reduction is MAX, divisor, streams, out.ravel())
     return out
 
 
@@ -52,23 +50,22 @@ def _addresses(inputs: Sequence[Array]) -> Array:
 
 
 @kernel
-def _merge(
-    inputs: Array, like: Array, selects: bool, divisor: int, first: int, end: int, streams: bool, out: Out
-) -> None:
+def _merge(me: Member, inputs: Array, like: Array, selects: bool, divisor: int, streams: bool, out: Out) -> None:
     """Read all inputs in step and write straight to `out`, since memory is fastest with many streams at once."""
-    for i in range(first, end, _LANES):
-        total = lanes_for(out, -0.0, _LANES)  # unlike 0.0, it leaves a sum of negative zeros negative
-        for position in range(inputs.size):
-            values = array_at(inputs[position], like)
-            prefetch(values, i + _AHEAD, _LANES)
-            value = load_padded(values, i, _LANES)
-            total = greater(total, value) if selects and position else total + value
-        if divisor > 1:
-            total = quotient(total, divisor)
-        if streams and i + _LANES <= out.size:
-            stream(out, i, total)
-        else:
-            store_cropped(out, i, total)
+    for first, end in ranges(me):
+        for i in range(first * _LANES, end * _LANES, _LANES):
+            total = lanes_for(out, -0.0, _LANES)  # unlike 0.0, it leaves a sum of negative zeros negative
+            for position in range(inputs.size):
+                values = array_at(inputs[position], like)
+                prefetch(values, i + _AHEAD, _LANES)
+                value = load_padded(values, i, _LANES)
+                total = greater(total, value) if selects and position else total + value
+            if divisor > 1:
+                total = quotient(total, divisor)
+            if streams and i + _LANES <= out.size:
+                stream(out, i, total)
+            else:
+                store_cropped(out, i, total)
     finish_streaming()
 
 

@@ -7,15 +7,17 @@ import numpy as np
 from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.elements import STREAM_ALIGNMENT, load, load_lanes, store, stream
-from opwire_ops.kernels.intrinsics import LINE, finish_streaming, prefetch
-from opwire_ops.kernels.jit import Out, kernel, loop
+from opwire_ops.kernels.indices import OUT_OF_RANGE, Indices, indices_of, is_plain, listed, row_at
+from opwire_ops.kernels.intrinsics import finish_streaming
+from opwire_ops.kernels.jit import Out, inline, kernel, loop
 from opwire_ops.kernels.locate import CHUNK, locate
 from opwire_ops.kernels.rows import prefetch_row, rows_ahead
 from opwire_ops.kernels.streaming import is_worth_streaming
+from opwire_ops.kernels.team import Member, Team, give_up, ranges
 from opwire_ops.reference.addresses import Addresses
 
 _WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
-_STEP_BYTES = 1 << 21  # output bytes in a step: one huge page, so that two threads do not fault on the same page
+_POSITION_COST = 3  # of reading an index and fetching its row, in elements moved
 
 
 def take(table: Array, at: Addresses) -> Array:
@@ -24,20 +26,21 @@ def take(table: Array, at: Addresses) -> Array:
     if not out.size:
         at.check()
         return out
-    source, target = _words(table, at.height, at.width), _words(out, at.count, at.width)
+    source, target = as_words(table, at.height, at.width), as_words(out, at.count, at.width)
     row_bytes = at.width * out.itemsize
     streams = row_bytes % STREAM_ALIGNMENT == 0 and is_worth_streaming(out, out.nbytes)
 
-    def copy(first: int, end: int) -> None:
-        _take(source, locate(at, first, end), streams, target[first:end])
+    def copy(indices: Indices, rows: Array) -> None:
+        if not Team(len(rows), len(rows) * (_POSITION_COST + row_bytes // 8)).run(
+            _take, source, indices, streams, rows
+        ):
+            at.refuse()
 
-    threads.in_steps(at.count, max(1, min(CHUNK, _STEP_BYTES // row_bytes)), copy)
+    if is_plain(at):
+        copy(indices_of(at), target)
+    else:
+        threads.in_steps(at.count, CHUNK, lambda a, b: copy(listed(locate(at, a, b), at.height), target[a:b]))
     return out
-
-
-def copy_rows(table: Array, rows: Array, out: Array) -> None:
-    """`out[: len(rows)] = table[rows]`, on this thread, for rows that are known to be in range."""
-    _take(_words(table, *table.shape), rows, False, _words(out, *out.shape))
 
 
 def put(table: Array, at: Addresses, updates: Array) -> Array:
@@ -46,8 +49,8 @@ def put(table: Array, at: Addresses, updates: Array) -> Array:
         at.check()
         return table.copy()
     out = np.empty_like(table)
-    old, new = _words(table, at.height, at.width), _words(out, at.height, at.width)
-    source = _words(updates, at.count, at.width)
+    old, new = as_words(table, at.height, at.width), as_words(out, at.height, at.width)
+    source = as_words(updates, at.count, at.width)
 
     def fill(top: int, bottom: int) -> None:  # each thread reads every index, and writes only its own rows
         new[top:bottom] = old[top:bottom]
@@ -58,43 +61,59 @@ def put(table: Array, at: Addresses, updates: Array) -> Array:
     return out
 
 
-def _words(array: Array, height: int, width: int) -> Array:
+def as_words(array: Array, height: int, width: int) -> Array:
+    """The array as rows of the largest unsigned words that divide them."""
     word = _WORDS[math.gcd(width * array.itemsize, 8)]
     return array.reshape(height, width).view(word)
 
 
 @kernel
-def _take(table: Array, rows: Array, streams: bool, out: Out) -> None:
-    width, last, ahead = out.shape[1], rows.size - 1, rows_ahead(table)
-    if width == 1:
-        for i in range(rows.size):
-            prefetch(table, load(rows, min(i + ahead, last)), 1)
-            store(out, i, load(table, rows[i]) if rows[i] >= 0 else np.uint64(0))
-        return
-    for i in range(rows.size):
-        prefetch_row(table, load(rows, min(i + ahead, last)))
-        if width * table.itemsize > LINE:  # prefetch again, since a busy processor drops many prefetches
-            prefetch_row(table, load(rows, min(i + ahead // 4, last)))
-        if rows[i] < 0:
-            out[i] = 0
-        elif streams:
-            _stream_row(table, rows[i], out, i)
-        else:
-            _copy(table[rows[i]], out[i])
+def _take(me: Member, table: Array, indices: Indices, streams: bool, out: Out) -> None:
+    width, last, ahead = out.shape[1], len(out) - 1, rows_ahead(table)
+    for first, end in ranges(me):
+        if width == 1:
+            for i in range(first, end):
+                if (row := row_at(indices, i)) >= 0:
+                    store(out, i, load(table, row))
+                else:
+                    _take_nothing(me, row, out[i])
+            continue
+        for i in range(first, end):
+            prefetch_row(table, row_at(indices, min(i + ahead, last)))
+            if (row := row_at(indices, i)) < 0:
+                _take_nothing(me, row, out[i])
+            elif streams:
+                _stream_row(table, row, out, i)
+            else:
+                _copy_row(table, row, out, i)
     finish_streaming()
+
+
+@inline
+def _take_nothing(me: Member, row: int, out: Array) -> None:
+    for i in range(out.size):
+        out[i] = 0
+    if row == OUT_OF_RANGE:
+        give_up(me)
 
 
 @kernel
 def _put(updates: Array, rows: Array, top: int, bottom: int, table: Out) -> None:
     for i in range(rows.size):
         if top <= rows[i] < bottom:
-            _copy(updates[i], table[rows[i]])
+            _copy_row(updates, i, table, rows[i])
 
 
 @loop
-def _copy(source: Array, target: Array) -> None:
-    for i in range(target.size):
-        target[i] = source[i]
+def _copy_row(table: Array, row: int, out: Array, position: int) -> None:
+    width, column = out.shape[1], 0
+    while column + 8 <= width:
+        store(out, position * width + column, load_lanes(table, row * width + column, 8))
+        column += 8
+    for _ in range(7):  # unrolled: LLVM would otherwise spend more on vectorising it than it saves
+        if column < width:
+            store(out, position * width + column, load(table, row * width + column))
+        column += 1
 
 
 @loop

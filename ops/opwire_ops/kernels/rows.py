@@ -43,17 +43,14 @@ def prefetch_row(table: Array, row: int) -> None:
 
 
 @inline
-def fold_row(fold: Fold, totals: Array, row: int, next_row: int, source: Array, update: int, next_update: int) -> None:
-    """Fold `source[update]` into `totals[row]`, and prefetch the same columns of two rows that come later."""
+def fold_row(fold: Fold, totals: Array, row: int, source: Array, update: int) -> None:
+    """Fold `source[update]` into `totals[row]`."""
     width = totals.shape[1]
     i, end, shift = row * width, (row + 1) * width, (update - row) * width
     while i + _WIDE <= end:
-        prefetch(totals, i + (next_row - row) * width, _WIDE)
-        prefetch(source, i + (next_update - row) * width, _WIDE)
         store(totals, i, folded(fold, load_lanes(totals, i, _WIDE), load_lanes(source, i + shift, _WIDE)))
         i += _WIDE
     while i + _NARROW <= end:
-        prefetch(totals, i + (next_row - row) * width, _NARROW)
         store(totals, i, folded(fold, load_lanes(totals, i, _NARROW), load_lanes(source, i + shift, _NARROW)))
         i += _NARROW
     for _ in range(_NARROW - 1):  # unrolled: LLVM would otherwise spend more on vectorising it than it saves

@@ -1,6 +1,5 @@
 """Sorting updates by the tile of rows that they go to, and then by row. Updates to one row keep their order."""
 
-from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
@@ -8,100 +7,132 @@ import numpy as np
 from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.elements import load, store
+from opwire_ops.kernels.indices import OUT_OF_RANGE, Indices, row_at
 from opwire_ops.kernels.jit import Out, kernel
-from opwire_ops.kernels.locate import CHUNK, locate
-from opwire_ops.kernels.moves import copy_rows
-from opwire_ops.kernels.rows import NO_PICKS, picked
+from opwire_ops.kernels.team import Member, Team, give_up, ranges
 from opwire_ops.reference.addresses import Addresses
 
-_RUN = 128  # the fewest positions in a chunk for each tile; set by benchmarks/kernels.py at ten times the size
+# Set by the sqrt_n and scatter_nd workloads of benchmarks/kernels.py, at each of their sizes.
+_SHORTEST_CHUNK, _LONGEST_CHUNK = 1 << 12, 1 << 15  # positions
+_RUN = 128  # the fewest positions in a chunk for each tile
+_TILE = 4096  # rows whose updates are sorted by row together, at most
+_TILES_PER_THREAD = 8
+_COST = 8  # of sorting one position, in elements moved
 
 
 class Tiled(NamedTuple):
     """Each chunk of the updates, sorted by tile on its own."""
 
-    source: Array
-    picks: Array
+    cargo: Array  # what was moved with each update
     slots: Array  # each update's row within its tile
-    bounds: Array  # by chunk and tile, where the tile's updates start; then where the last tile's end
+    bounds: Array  # by chunk and tile, where the tile's updates start; then where the last tile's end; then a spare
     tile_height: int
 
-    def cuts(self, parts: int) -> list[int]:
-        """The tiles at which to cut so that the parts have equal work, however skewed the updates."""
-        if parts == 1:
-            return [0, self.bounds.shape[1] - 1]
-        work = [updates + tile * self.tile_height for tile, updates in enumerate(self.bounds.sum(0).tolist())]
-        return [bisect_left(work, work[0] + (work[-1] - work[0]) * part // parts) for part in range(parts + 1)]
 
-    def by_row(self, first_tile: int, end_tile: int) -> tuple[Array, Array]:
-        """The rows and the picks of these tiles' updates, in order of row."""
-        count = sum(self.bounds[:, end_tile].tolist()) - sum(self.bounds[:, first_tile].tolist())
-        rows, picks = np.empty(count, np.int64), np.empty(count, np.int64)
-        cursors = np.empty(self.tile_height, np.int64)
-        _sort_by_row(self.picks, self.slots, self.bounds, first_tile, end_tile, cursors, rows, picks)
-        return rows, picks
-
-
-def by_tile(at: Addresses, source: Array, picks: Array, most_rows: int, *, moves_rows: bool = False) -> Tiled:
+def by_tile(at: Addresses, indices: Indices, cargo: Array, most_rows: int) -> Tiled:
     """Sort the updates into tiles of at most `most_rows` rows, which must be 2^15 or less.
 
-    With `moves_rows`, the updates themselves are moved, and the result has no picks.
+    `cargo` has a row of words for each update. If it is empty, the result's cargo is the updates' positions.
     """
-    shift = max(1, most_rows).bit_length() - 1
+    shift = max(1, min(most_rows, at.height // (_TILES_PER_THREAD * threads.count()))).bit_length() - 1
     tiles = ((at.height - 1) >> shift) + 1
-    chunks = -(-at.count // max(CHUNK, _RUN * tiles))
-    chunk = -(-at.count // chunks)
-    slots, bounds = np.empty(at.count, np.int16), np.zeros((chunks, tiles + 2), np.int64)
-    moved, order = (np.empty_like(source), NO_PICKS) if moves_rows else (source, np.empty(at.count, np.int64))
-
-    def sort(first: int, end: int) -> None:
-        own = np.empty(end - first, np.int64) if moves_rows else order[first:end]
-        kept = _sort_by_tile(locate(at, first, end), picks, first, shift, own, slots[first:end], bounds[first // chunk])
-        if moves_rows:
-            copy_rows(source, own[:kept], moved[first:end])
-
-    threads.in_steps(at.count, chunk, sort)
-    return Tiled(moved, order, slots, bounds[:, :-1].copy(), 1 << shift)
+    chunk = max(min(at.count // (2 * threads.count()), _LONGEST_CHUNK), _SHORTEST_CHUNK, _RUN * tiles)
+    chunks = -(-at.count // chunk)
+    moved, slots = np.empty((at.count, cargo.shape[1]), cargo.dtype), np.empty(at.count, np.int16)
+    bounds, team = np.empty((chunks, tiles + 2), np.int64), Team(chunks, _COST * at.count)
+    rows = np.empty((team.seats, -(-at.count // chunks)), np.int64)
+    if not team.run(_sort_by_tile, indices, cargo, shift, rows, moved, slots, bounds):
+        at.refuse()
+    return Tiled(moved, slots, bounds, 1 << shift)
 
 
-@kernel
-def _sort_by_tile(rows: Array, picks: Array, first: int, shift: int, order: Out, slots: Out, bounds: Out) -> int:
-    """A counting sort of the chunk at `first`. Returns how many of its positions are not dropped."""
-    for i in range(rows.size):
-        if rows[i] >= 0:
-            tile = (rows[i] >> shift) + 2
-            store(bounds, tile, load(bounds, tile) + 1)
-    for tile in range(2, bounds.size):
-        bounds[tile] += bounds[tile - 1]
-    for i in range(rows.size):  # a tile's cursor ends up as the start of the next tile
-        row = rows[i]
-        if row >= 0:
-            cursor = load(bounds, (row >> shift) + 1)
-            store(bounds, (row >> shift) + 1, cursor + 1)
-            store(order, cursor, picked(picks, first + i))
-            store(slots, cursor, row & ((1 << shift) - 1))
-    for tile in range(bounds.size):
-        bounds[tile] += first
-    return int(bounds[-1] - first)
+def by_row(at: Addresses, indices: Indices, picks: Array) -> tuple[Array, Array]:
+    """The `picks` in order of row, or the positions if there are none, and the offset at which each row's begin."""
+    tiled = by_tile(at, indices, picks.view(np.uint64).reshape(-1, 1), _TILE)
+    order, offsets = np.empty(at.count, np.int64), np.empty(at.height + 1, np.int64)
+    Team(tiled.bounds.shape[1] - 2, _COST * at.count + at.height).run(_sort_by_row, *tiled, order, offsets)
+    return order[: offsets[-1]], offsets
+
+
+def offsets_if_sorted(at: Addresses, indices: Indices) -> Array | None:
+    """The position at which each row's updates begin, if they are in order, with the dropped ones first."""
+    offsets = np.empty(at.height + 1, np.int64)
+    return offsets if Team(at.count, at.count + at.height).run(_find_offsets, indices, at.count, offsets) else None
 
 
 @kernel
-def _sort_by_row(
-    picks: Array, slots: Array, bounds: Array, first_tile: int, end_tile: int, cursors: Out, rows: Out, order: Out
+def _find_offsets(me: Member, indices: Indices, count: int, offsets: Out) -> None:
+    for first, end in ranges(me):
+        last = max(row_at(indices, first - 1), -1) if first else -1
+        for position in range(first, end):
+            if (row := row_at(indices, position)) != last:
+                if row < last:  # as `OUT_OF_RANGE` always is
+                    give_up(me)
+                    break
+                while last < row:
+                    last += 1
+                    store(offsets, last, position)
+        if end == count:
+            for row in range(last + 1, offsets.size):
+                store(offsets, row, count)
+
+
+@kernel
+def _sort_by_tile(
+    me: Member, indices: Indices, cargo: Array, shift: int, spare: Out, moved: Out, slots: Out, bounds: Out
 ) -> None:
-    done = 0
-    for tile in range(first_tile, end_tile):
-        for slot in range(cursors.size):
-            cursors[slot] = 0
+    """A counting sort of each chunk. `spare` has room for one chunk's rows on each thread."""
+    rows, width = spare[me.seat], moved.shape[1]
+    for first_chunk, end_chunk in ranges(me):
+        for chunk in range(first_chunk, end_chunk):
+            first, cursors = chunk * rows.size, bounds[chunk]
+            count = min(rows.size, slots.size - first)
+            for tile in range(cursors.size):
+                store(cursors, tile, 0)
+            for i in range(count):
+                row = row_at(indices, first + i)
+                store(rows, i, row)
+                if row >= 0:
+                    store(cursors, (row >> shift) + 2, load(cursors, (row >> shift) + 2) + 1)
+                elif row == OUT_OF_RANGE:
+                    give_up(me)
+            total = first
+            for tile in range(cursors.size):
+                total += load(cursors, tile)
+                store(cursors, tile, total)
+            for i in range(count):  # a tile's cursor ends up as the start of the next tile
+                if (row := load(rows, i)) >= 0:
+                    cursor = load(cursors, (row >> shift) + 1)
+                    store(cursors, (row >> shift) + 1, cursor + 1)
+                    store(slots, cursor, row & ((1 << shift) - 1))
+                    if width == 1:
+                        store(moved, cursor, load(cargo, first + i) if cargo.size else np.uint64(first + i))
+                    else:
+                        for word in range(width):
+                            store(moved, cursor * width + word, load(cargo, (first + i) * width + word))
+
+
+@kernel
+def _sort_by_row(me: Member, cargo: Array, slots: Array, bounds: Array, height: int, order: Out, offsets: Out) -> None:
+    """A counting sort of each tile, in which a row's cursor ends up as the offset of the next row."""
+    for first_tile, end_tile in ranges(me):
+        done = 0
         for chunk in range(len(bounds)):
-            for i in range(bounds[chunk, tile], bounds[chunk, tile + 1]):
-                cursors[load(slots, i)] += 1
-        for slot in range(cursors.size):
-            cursors[slot], done = done, done + cursors[slot]
-        for chunk in range(len(bounds)):
-            for i in range(bounds[chunk, tile], bounds[chunk, tile + 1]):
-                slot = load(slots, i)
-                cursor = load(cursors, slot)
-                store(cursors, slot, cursor + 1)
-                store(rows, cursor, tile * cursors.size + slot)
-                store(order, cursor, load(picks, i))
+            done += bounds[chunk, first_tile] - bounds[chunk, 0]
+        if first_tile == 0:
+            offsets[0] = 0
+        for tile in range(first_tile, end_tile):
+            cursors = offsets[tile * height + 1 : (tile + 1) * height + 1]
+            for slot in range(cursors.size):
+                store(cursors, slot, 0)
+            for chunk in range(len(bounds)):
+                for i in range(bounds[chunk, tile], bounds[chunk, tile + 1]):
+                    store(cursors, load(slots, i), load(cursors, load(slots, i)) + 1)
+            for slot in range(cursors.size):
+                cursors[slot], done = done, done + cursors[slot]
+            for chunk in range(len(bounds)):
+                for i in range(bounds[chunk, tile], bounds[chunk, tile + 1]):
+                    slot = load(slots, i)
+                    cursor = load(cursors, slot)
+                    store(cursors, slot, cursor + 1)
+                    store(order, cursor, load(cargo, i))

@@ -1,8 +1,7 @@
 """The one rule behind gathers, scatters and segment ops: a tensor is a table of rows, and indices pick rows."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -38,11 +37,7 @@ class Addresses:
         self.batches = math.prod(table_shape[:axis])
         self.height = self.batches * math.prod(self.sizes)
         self.width = math.prod(self.row_shape)
-
-    @property
-    def picked_shape(self) -> tuple[int, ...]:
-        """The shape of a gather's result, and of a scatter's updates."""
-        return self.shape + self.row_shape
+        self.picked_shape = self.shape + self.row_shape  # of a gather's result, and of a scatter's updates
 
     def scratch(self, per_position: int, per_element: int = 0) -> int:
         """The working memory, in bytes, of a pass over the addressed rows. A pass over empty rows needs none."""
@@ -66,6 +61,11 @@ class Addresses:
         axis = self.axis + (where[-1] if self.tuples else 0)
         raise IndexOutOfRange(f"indices{found} for axis {axis} of size {self.table_shape[axis]}")
 
+    def refuse(self) -> NoReturn:
+        """As `check`, once a kernel has met an index that is out of range."""
+        self.check()
+        raise IndexOutOfRange("an index was out of range, and has been changed since")
+
     def rows(self) -> Array:
         """The row of each position, as flat int64; negative where it is dropped. `count` must not be 0."""
         self.check()
@@ -79,18 +79,18 @@ class Addresses:
         return rows.ravel()
 
 
-@dataclass(frozen=True)
-class Picked:
-    """A gather's result that is never built: in C order, it is the `rows` of `table` one after another."""
+class Picked(NamedTuple):
+    """A gather's result that is never built: in C order, it is the `rows` of `table` one after another.
+
+    If there are `weights`, each row is multiplied by its own.
+    """
 
     table: Array
     rows: Array
     shape: tuple[int, ...]
+    nbytes: int  # that are reserved for it
+    weights: Array | None = None
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.table.dtype
-
-    @property
-    def nbytes(self) -> int:
-        return self.rows.nbytes
