@@ -73,14 +73,16 @@ def _take(me: Member, table: Array, indices: Indices, streams: bool, out: Out) -
     for first, end in ranges(me):
         if width == 1:
             for i in range(first, end):
-                if (row := row_at(indices, i)) >= 0:
+                row = row_at(indices, i)
+                if row >= 0:
                     store(out, i, load(table, row))
                 else:
                     _take_nothing(me, row, out[i])
             continue
         for i in range(first, end):
             prefetch_row(table, row_at(indices, min(i + ahead, last)))
-            if (row := row_at(indices, i)) < 0:
+            row = row_at(indices, i)
+            if row < 0:
                 _take_nothing(me, row, out[i])
             elif streams:
                 _stream_row(table, row, out, i)

@@ -65,7 +65,8 @@ def _add_rows(me: Member, indices: Indices, count: int, source: Array, picks: Ar
                 _add_narrow(me, indices, source, first, end, width, totals, counts)
             else:
                 for i in range(first, end):
-                    if (row := row_at(indices, i)) >= 0:
+                    row = row_at(indices, i)
+                    if row >= 0:
                         prefetch_row(source, picked(picks, i + ahead))
                         fold_row(Fold.ADD, totals, row, source, picked(picks, i))
                         _count(counts, row)
@@ -79,7 +80,8 @@ def _add_narrow(
 ) -> None:
     """For rows of one to three columns, whose loop is unrolled."""
     for i in range(first, end):
-        if (row := row_at(indices, i)) >= 0:
+        row = row_at(indices, i)
+        if row >= 0:
             for column in range(3):
                 if column < width:
                     at = row * width + column

@@ -73,7 +73,8 @@ def _pool_sums(me: Member, norm: Norm, table: Array, bags: _Bags, weights: Array
                     few = _added(few, table, bags, weights, first, end, column, _NARROW)
                     _keep(few, end < stop, divisor, column, carried, row)
                     column += _NARROW
-                if (first := end) >= stop:
+                first = end
+                if first >= stop:
                     break
 
 

@@ -65,7 +65,8 @@ def _find_offsets(me: Member, indices: Indices, count: int, offsets: Out) -> Non
     for first, end in ranges(me):
         last = max(row_at(indices, first - 1), -1) if first else -1
         for position in range(first, end):
-            if (row := row_at(indices, position)) != last:
+            row = row_at(indices, position)
+            if row != last:
                 if row < last:  # as `OUT_OF_RANGE` always is
                     give_up(me)
                     break
@@ -101,7 +102,8 @@ def _sort_by_tile(
                 total += load(cursors, tile)
                 store(cursors, tile, total)
             for i in range(count):  # a tile's cursor ends up as the start of the next tile
-                if (row := load(rows, i)) >= 0:
+                row = load(rows, i)
+                if row >= 0:
                     cursor = load(cursors, (row >> shift) + 1)
                     store(cursors, (row >> shift) + 1, cursor + 1)
                     store(slots, cursor, row & ((1 << shift) - 1))
