@@ -19,7 +19,7 @@ from typing import (
 )
 
 from opwire_ops.core.dtypes import Array
-from opwire_ops.core.errors import IndexOutOfRange, InvalidArgument, unknown_field, within
+from opwire_ops.core.errors import IndexOutOfRange, InvalidArgument, OpwireError, unknown_field, within
 from opwire_ops.core.hashing import op_hash, signed
 from opwire_ops.core.limits import MAX_INPUTS
 from opwire_ops.core.names import check_name
@@ -214,8 +214,9 @@ class Op(Tensor):
             self._assign(fields)
 
     def _assign(self, given: dict[str, Any]) -> None:
-        for name in given.keys() - self._fields.keys():
-            raise unknown_field(name, self._fields)
+        for name in given:
+            if name not in self._fields:
+                raise unknown_field(name, self._fields)
         state, operands = vars(self), []
         for name, field in self._fields.items():
             if (value := given.get(name)) is None:
@@ -226,8 +227,10 @@ class Op(Tensor):
                 state[name] = None
                 continue
             role = field.role
-            with within(name):
+            try:
                 value = state[name] = role.parse(value)
+            except OpwireError as error:
+                raise error._at(name) from None
             if isinstance(role, Input) and role.many:
                 operands += [Operand(f"{name}[{i}]", role, x, key_of(x)) for i, x in enumerate(value)]
             elif isinstance(role, Input):

@@ -7,8 +7,17 @@ import numpy as np
 from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.elements import STREAM_ALIGNMENT, load, load_lanes, store, stream
-from opwire_ops.kernels.indices import OUT_OF_RANGE, Indices, indices_of, is_plain, listed, row_at
-from opwire_ops.kernels.intrinsics import finish_streaming
+from opwire_ops.kernels.indices import (
+    OUT_OF_RANGE,
+    Indices,
+    indices_of,
+    is_plain,
+    listed,
+    row_at,
+    row_to_prefetch,
+    specialised,
+)
+from opwire_ops.kernels.intrinsics import finish_streaming, prefetch
 from opwire_ops.kernels.jit import Out, inline, kernel, loop
 from opwire_ops.kernels.locate import CHUNK, locate
 from opwire_ops.kernels.rows import prefetch_row, rows_ahead
@@ -17,6 +26,7 @@ from opwire_ops.kernels.team import Member, Team, give_up, ranges
 from opwire_ops.reference.addresses import Addresses
 
 _WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+_WORDS_AHEAD = 96  # set by the scalar gather_nd workload of benchmarks/kernels.py
 _POSITION_COST = 3  # of reading an index and fetching its row, in elements moved
 
 
@@ -72,15 +82,10 @@ def _take(me: Member, table: Array, indices: Indices, streams: bool, out: Out) -
     width, last, ahead = out.shape[1], len(out) - 1, rows_ahead(table)
     for first, end in ranges(me):
         if width == 1:
-            for i in range(first, end):
-                row = row_at(indices, i)
-                if row >= 0:
-                    store(out, i, load(table, row))
-                else:
-                    _take_nothing(me, row, out[i])
+            _take_words(indices, me, table, first, end, out)
             continue
         for i in range(first, end):
-            prefetch_row(table, row_at(indices, min(i + ahead, last)))
+            prefetch_row(table, row_to_prefetch(indices, min(i + ahead, last)))
             row = row_at(indices, i)
             if row < 0:
                 _take_nothing(me, row, out[i])
@@ -89,6 +94,17 @@ def _take(me: Member, table: Array, indices: Indices, streams: bool, out: Out) -
             else:
                 _copy_row(table, row, out, i)
     finish_streaming()
+
+
+@specialised
+def _take_words(indices: Indices, me: Member, table: Array, first: int, end: int, out: Array) -> None:
+    for i in range(first, end):
+        prefetch(table, row_to_prefetch(indices, min(i + _WORDS_AHEAD, end - 1)), 1)
+        row = row_at(indices, i)
+        if row >= 0:
+            store(out, i, load(table, row))
+        else:
+            _take_nothing(me, row, out[i])
 
 
 @inline

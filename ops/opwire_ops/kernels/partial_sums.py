@@ -9,7 +9,7 @@ from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.elements import load, store
-from opwire_ops.kernels.indices import OUT_OF_RANGE, Indices, row_at
+from opwire_ops.kernels.indices import OUT_OF_RANGE, Indices, row_at, specialised
 from opwire_ops.kernels.jit import Out, inline, kernel
 from opwire_ops.kernels.rows import finish_rows, fold_row, picked, prefetch_row, rows_ahead
 from opwire_ops.kernels.team import Member, Team, give_up, ranges
@@ -18,7 +18,7 @@ from opwire_ops.reference.reductions import Fold, Norm, Reduction
 
 # Set by the sqrt_n workloads of benchmarks/kernels.py, with their variants.
 _LARGEST_TABLE = 1 << 20  # totals; 8 MiB of the last-level cache for each thread
-_LARGEST_WIDE_TABLE = 1 << 16  # past the second-level cache, sorting wide rows is faster
+_FEW_ROWS = 128  # of a table, which are too few to share out evenly once they are sorted
 NARROW = 15  # columns so few that sorting a row costs more than adding it
 _MAX_STRETCHES = 16
 _BLOCK = 1024  # totals that are added up and rounded while they are in cache
@@ -26,14 +26,14 @@ _BLOCK = 1024  # totals that are added up and rounded while they are in cache
 
 def stretches_for(at: Addresses, picks: Array) -> int:
     """Into how many stretches to cut the updates; 0 if they are better sorted."""
-    if not 0 < at.height * at.width <= (_LARGEST_TABLE if at.width <= NARROW else _LARGEST_WIDE_TABLE):
+    if not 0 < at.height * at.width <= _LARGEST_TABLE or (at.width > NARROW and at.height > _FEW_ROWS):
         return 0
     updates_per_row = 64 if picks.size else 8  # the fewest in a stretch, which keeps the partial tables small
     by_work = at.count * (at.width + 1) // threads.GRAIN
     most = min(at.count // (updates_per_row * at.height), by_work, _MAX_STRETCHES)
     if most > 1:
         return 1 << (most.bit_length() - 1)  # a power of two divides among threads
-    return int(at.width <= NARROW or max(at.count, at.height) * at.width < 2 * threads.GRAIN)
+    return int(max(at.count, at.height) * at.width < 2 * threads.GRAIN)
 
 
 def sum_in_stretches(
@@ -60,7 +60,7 @@ def _add_rows(me: Member, indices: Indices, count: int, source: Array, picks: Ar
             for i in range(totals.size):
                 store(totals, i, 0)
             if width == 1 and not picks.size:
-                _add_narrow(me, indices, source, first, end, 1, totals, counts)
+                _add_numbers(indices, me, source, first, end, totals, counts)
             elif width <= 3 and not picks.size:
                 _add_narrow(me, indices, source, first, end, width, totals, counts)
             else:
@@ -72,6 +72,13 @@ def _add_rows(me: Member, indices: Indices, count: int, source: Array, picks: Ar
                         _count(counts, row)
                     elif row == OUT_OF_RANGE:
                         give_up(me)
+
+
+@specialised
+def _add_numbers(
+    indices: Indices, me: Member, source: Array, first: int, end: int, totals: Array, counts: Array
+) -> None:
+    _add_narrow(me, indices, source, first, end, 1, totals, counts)
 
 
 @inline

@@ -7,8 +7,8 @@ import numpy as np
 from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.elements import load, store
-from opwire_ops.kernels.indices import OUT_OF_RANGE, Indices, row_at
-from opwire_ops.kernels.jit import Out, kernel
+from opwire_ops.kernels.indices import OUT_OF_RANGE, Indices, row_at, specialised
+from opwire_ops.kernels.jit import Out, inline, kernel
 from opwire_ops.kernels.team import Member, Team, give_up, ranges
 from opwire_ops.reference.addresses import Addresses
 
@@ -63,19 +63,28 @@ def offsets_if_sorted(at: Addresses, indices: Indices) -> Array | None:
 @kernel
 def _find_offsets(me: Member, indices: Indices, count: int, offsets: Out) -> None:
     for first, end in ranges(me):
-        last = max(row_at(indices, first - 1), -1) if first else -1
-        for position in range(first, end):
-            row = row_at(indices, position)
-            if row != last:
-                if row < last:  # as `OUT_OF_RANGE` always is
-                    give_up(me)
-                    break
-                while last < row:
-                    last += 1
-                    store(offsets, last, position)
+        last = _mark_rises(indices, me, first, end, offsets)
         if end == count:
             for row in range(last + 1, offsets.size):
                 store(offsets, row, count)
+
+
+@specialised
+def _mark_rises(indices: Indices, me: Member, first: int, end: int, offsets: Array) -> int:
+    """Returns the last row that it has an offset for."""
+    last: int = max(row_at(indices, first - 1), -1) if first else -1
+    for position in range(first, end):
+        row = row_at(indices, position)
+        if row != last:
+            if row < last:  # as `OUT_OF_RANGE` always is
+                give_up(me)
+                break
+            last += 1
+            store(offsets, last, position)
+            if last < row:  # seldom, since it takes an empty row
+                offsets[last : row + 1] = position
+                last = row
+    return last
 
 
 @kernel
@@ -90,28 +99,44 @@ def _sort_by_tile(
             count = min(rows.size, slots.size - first)
             for tile in range(cursors.size):
                 store(cursors, tile, 0)
-            for i in range(count):
-                row = row_at(indices, first + i)
-                store(rows, i, row)
-                if row >= 0:
-                    store(cursors, (row >> shift) + 2, load(cursors, (row >> shift) + 2) + 1)
-                elif row == OUT_OF_RANGE:
-                    give_up(me)
+            _count_by_tile(indices, me, first, shift, rows[:count], cursors[2:])
             total = first
             for tile in range(cursors.size):
                 total += load(cursors, tile)
                 store(cursors, tile, total)
-            for i in range(count):  # a tile's cursor ends up as the start of the next tile
-                row = load(rows, i)
-                if row >= 0:
-                    cursor = load(cursors, (row >> shift) + 1)
-                    store(cursors, (row >> shift) + 1, cursor + 1)
-                    store(slots, cursor, row & ((1 << shift) - 1))
-                    if width == 1:
-                        store(moved, cursor, load(cargo, first + i) if cargo.size else np.uint64(first + i))
-                    else:
-                        for word in range(width):
-                            store(moved, cursor * width + word, load(cargo, (first + i) * width + word))
+            if width == 1 and cargo.size:  # the same call, compiled for the commonest case
+                _move_by_tile(rows[:count], first, shift, cargo, 1, cursors[1:], moved, slots)
+            else:
+                _move_by_tile(rows[:count], first, shift, cargo, width, cursors[1:], moved, slots)
+
+
+@specialised
+def _count_by_tile(indices: Indices, me: Member, first: int, shift: int, rows: Array, counts: Array) -> None:
+    for i in range(rows.size):
+        row = row_at(indices, first + i)
+        store(rows, i, row)
+        if row >= 0:
+            store(counts, row >> shift, load(counts, row >> shift) + 1)
+        elif row == OUT_OF_RANGE:
+            give_up(me)
+
+
+@inline
+def _move_by_tile(
+    rows: Array, first: int, shift: int, cargo: Array, width: int, cursors: Array, moved: Array, slots: Array
+) -> None:
+    """A tile's cursor ends up as the start of the next tile."""
+    for i in range(rows.size):
+        row = load(rows, i)
+        if row >= 0:
+            cursor = load(cursors, row >> shift)
+            store(cursors, row >> shift, cursor + 1)
+            store(slots, cursor, row & ((1 << shift) - 1))
+            if not cargo.size:
+                store(moved, cursor, first + i)
+                continue
+            for word in range(width):
+                store(moved, cursor * width + word, load(cargo, (first + i) * width + word))
 
 
 @kernel

@@ -41,7 +41,7 @@ from opwire_ops.kernels.sharing import (
 # Set by the workloads of benchmarks/kernels.py, at a tenth of their size.
 _SHORTEST_RANGE = 1 << 15  # elements
 _RANGES_PER_THREAD = 16
-_STAND_BY = 300_000  # nanoseconds, which cover the Python between one op's kernel and the next one's
+_STAND_BY = 500_000  # nanoseconds, which cover the Python between one op's kernel and the next one's
 
 _LONGEST_RANGE = 1 << 22  # elements
 _RANGES_PER_ROUND = 64  # for each thread; the deadline is checked between rounds
