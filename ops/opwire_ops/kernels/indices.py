@@ -89,7 +89,7 @@ def specialised(function: Callable[P, R]) -> Callable[P, R]:
 @inline
 def row_at(indices: Indices, position: int) -> Any:
     """The position's row, or `DROPPED`, or `OUT_OF_RANGE`."""
-    height, width = indices.first_size, indices.second_size
+    height, width = max(indices.first_size, 0), indices.second_size  # LLVM then knows that a row below it is 0 or more
     if width:
         row, column = _index(indices, 2 * position), _index(indices, 2 * position + 1)
         if not (is_below(row, height) and is_below(column, width)):

@@ -10,6 +10,7 @@ from numba.core import cgutils
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic(prefer_literal=True)
 
 LINE = 64  # bytes in a cache line
+_FIRST_LEVEL, _SECOND_LEVEL = 3, 2  # as LLVM numbers them
 
 
 def emit_call(context: Any, builder: Any, piece: Any, values: Sequence[Any], kinds: Sequence[Any]) -> tuple[Any, Any]:
@@ -26,6 +27,16 @@ def prefetch(_: Any, array: Any, i: Any, count: Any) -> Any:
     `count` is a constant.
     """
 
+    return _prefetching(array, count, _FIRST_LEVEL)
+
+
+@intrinsic
+def prefetch_far(_: Any, array: Any, i: Any, count: Any) -> Any:
+    """`prefetch`, only as far as the second-level cache, which can wait for more lines at once."""
+    return _prefetching(array, count, _SECOND_LEVEL)
+
+
+def _prefetching(array: Any, count: Any, locality: int) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data = context.make_array(array)(context, builder, args[0]).data
         first, int32 = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t), ir.IntType(32)
@@ -33,7 +44,7 @@ def prefetch(_: Any, array: Any, i: Any, count: Any) -> Any:
         function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
         for offset in range(0, count.literal_value * context.get_abi_sizeof(context.get_data_type(array.dtype)), LINE):
             address = builder.gep(first, [int32(offset)])
-            builder.call(function, [address, int32(0), int32(3), int32(1)])  # to read, into every level, as data
+            builder.call(function, [address, int32(0), int32(locality), int32(1)])  # to read, as data
 
     return types.void(array, types.int64, count), emit
 
@@ -46,6 +57,14 @@ def finish_streaming(_: Any) -> Any:
         builder.fence("seq_cst")
 
     return types.void(), emit
+
+
+@intrinsic
+def address_of(_: Any, array: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, ir.IntType(64))
+
+    return types.int64(array), emit
 
 
 @intrinsic

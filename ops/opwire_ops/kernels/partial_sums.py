@@ -78,7 +78,10 @@ def _add_rows(me: Member, indices: Indices, count: int, source: Array, picks: Ar
 def _add_numbers(
     indices: Indices, me: Member, source: Array, first: int, end: int, totals: Array, counts: Array
 ) -> None:
-    _add_narrow(me, indices, source, first, end, 1, totals, counts)
+    if counts.size:  # the same call, compiled for each case
+        _add_narrow(me, indices, source, first, end, 1, totals, counts)
+    else:
+        _add_narrow(me, indices, source, first, end, 1, totals, counts)
 
 
 @inline

@@ -9,14 +9,14 @@ from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels.elements import lanes_for, load, load_lanes, load_padded, load_weighted, store, store_cropped
 from opwire_ops.kernels.folds import divisor_of, greater, quotient
-from opwire_ops.kernels.intrinsics import prefetch
+from opwire_ops.kernels.intrinsics import LINE, address_of, prefetch_far
 from opwire_ops.kernels.jit import Out, inline, kernel, loop
 from opwire_ops.kernels.team import Member, Team, ranges
 from opwire_ops.reference.reductions import Norm, Reduction
 
 # Set by the pooling workloads of benchmarks/kernels.py, at each of their widths.
 _WIDE, _NARROW = 64, 8  # columns summed at a time
-_AHEAD = 16  # rows to prefetch
+_AHEAD = 32  # rows to prefetch
 _GROUP = 64  # rows that stay in cache from their first columns to their last
 _PADDING = 16  # totals that keep one thread's off the next thread's cache lines
 
@@ -80,10 +80,17 @@ def _pool_sums(me: Member, norm: Norm, table: Array, bags: _Bags, weights: Array
 
 @loop
 def _added(totals: Any, table: Array, bags: _Bags, weights: Any, first: int, end: int, column: int, lanes: int) -> Any:
+    if not bags.rows.size:
+        for i in range(first, end):
+            prefetch_far(table, i * bags.stride + column + _AHEAD * max(bags.stride, _WIDE), lanes)
+            totals += load_weighted(table, i * bags.stride + column, lanes, weights, i)
+        return totals
+    straddles = (address_of(table) | bags.stride * table.itemsize) % LINE  # rows do not start where lines do
     for i in range(first, end):
-        later = _start_of(bags, i + _AHEAD) + column
-        prefetch(table, later, lanes)
-        prefetch(table, later + lanes - 1, 1)  # a row need not start where a line does
+        later = _start_ahead(bags, i) + column
+        prefetch_far(table, later, lanes)
+        if straddles:
+            prefetch_far(table, later + lanes - 1, 1)
         totals += load_weighted(table, _start_of(bags, i) + column, lanes, weights, i)
     return totals
 
@@ -104,7 +111,7 @@ def _pool_greatest(me: Member, table: Array, bags: _Bags, out: Out) -> None:
             for column in range(0, out.shape[1], _NARROW):
                 best = lanes_for(out, -np.inf if stop > start else 0.0, _NARROW)
                 for i in range(start, stop):
-                    prefetch(table, _start_of(bags, i + _AHEAD) + column, 1)
+                    prefetch_far(table, _start_ahead(bags, i) + column, 1)
                     best = greater(best, load_padded(table, _start_of(bags, i) + column, _NARROW))
                 store_cropped(out[bag], column, best)
 
@@ -112,8 +119,13 @@ def _pool_greatest(me: Member, table: Array, bags: _Bags, out: Out) -> None:
 @inline
 def _start_of(bags: _Bags, position: int) -> Any:
     """Where the position's row starts. It is inside the table even if another thread has changed `rows`."""
-    row = load(bags.rows, min(position, bags.rows.size - 1)) if bags.rows.size else position
-    return np.int64(min(np.uint64(row), np.uint64(bags.height - 1))) * bags.stride
+    return np.int64(min(np.uint64(load(bags.rows, position)), np.uint64(bags.height - 1))) * bags.stride
+
+
+@inline
+def _start_ahead(bags: _Bags, position: int) -> Any:
+    """Where a later position's row starts, for a prefetch."""
+    return load(bags.rows, min(position + _AHEAD, bags.rows.size - 1)) * bags.stride
 
 
 @inline

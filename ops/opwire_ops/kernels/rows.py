@@ -7,14 +7,14 @@ import numpy as np
 from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels.elements import load, load_lanes, store
 from opwire_ops.kernels.folds import divisor_of, folded, quotient
-from opwire_ops.kernels.intrinsics import LINE, prefetch
+from opwire_ops.kernels.intrinsics import LINE, prefetch_far
 from opwire_ops.kernels.jit import inline, loop
 from opwire_ops.reference.reductions import Fold, Norm
 
 NO_PICKS = np.empty(0, np.int64)  # for a kernel's `picks`, where update i is simply row i of its source
 
 # Set by the row workloads of benchmarks/kernels.py, at each of their widths.
-_AHEAD_BYTES = 4096  # how far ahead to prefetch
+_AHEAD_BYTES = 8192  # how far ahead to prefetch
 _MAX_ROWS_AHEAD = 64
 _LEADING_BYTES = 512  # prefetched of each row; the processor's own prefetcher finds the rest
 _WIDE, _NARROW = 16, 4  # lanes
@@ -37,9 +37,9 @@ def prefetch_row(table: Array, row: int) -> None:
     width, column = table.shape[1], 0
     leading = min(width, _LEADING_BYTES // table.itemsize)
     while column < leading:
-        prefetch(table, row * width + column, 1)
+        prefetch_far(table, row * width + column, 1)
         column += LINE // table.itemsize
-    prefetch(table, row * width + leading - 1, 1)  # a row need not start where a line does
+    prefetch_far(table, row * width + leading - 1, 1)  # a row need not start where a line does
 
 
 @inline

@@ -51,14 +51,6 @@ def nanoseconds(_: Any) -> Any:
     return types.int64(), emit
 
 
-@intrinsic
-def address_of(_: Any, array: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, _INT64)
-
-    return types.int64(array), emit
-
-
 def _cell(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     """A pointer to element `args[1]` of the int64 array `args[0]`."""
     return builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])

@@ -25,10 +25,9 @@ from numba.extending import lower_builtin, models, register_model
 from opwire_ops.core.deadline import check_deadline
 from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
-from opwire_ops.kernels.intrinsics import array_at, emit_call, intrinsic
+from opwire_ops.kernels.intrinsics import address_of, array_at, emit_call, intrinsic
 from opwire_ops.kernels.jit import Out, inline, kernel
 from opwire_ops.kernels.sharing import (
-    address_of,
     atomic_add,
     atomic_load,
     emit_own_call,

@@ -16,12 +16,12 @@ from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import OpwireError
 from opwire_ops.core.spec import Known, Spec
 from opwire_ops.core.untyped import Untyped
-from opwire_ops.graph.feeds import Feeds, bind, stored_feeds, with_defaults
+from opwire_ops.graph.feeds import Bound, Feeds, bind, stored_feeds, with_defaults
 from opwire_ops.graph.graph import Graph
 from opwire_ops.graph.inference import Given, UntypedSpec
 from opwire_ops.graph.tensors import Key, TensorLike, key_of, read_data
 from opwire_ops.runtime.folding import could_be_shape
-from opwire_ops.runtime.outline import Inlet, Outline, outline_of, without_data
+from opwire_ops.runtime.outline import Inlet, outline_of, without_data
 from opwire_ops.runtime.planning import Plan, check_backend
 
 MAX_PLANS = 512
@@ -95,8 +95,10 @@ def prepare(
     """As `Plan`, for the outputs' graph. The plan is shared with like graphs, so the graph's data comes beside it."""
     try:
         outline = outline_of(outputs)
-        feeds = with_defaults(outline.placeholders, feeds)
-        data = _read(outline, feeds)
+        bound: Bound = {}
+        if outline.placeholders.leaves or feeds is not None:
+            bound = bind(outline.placeholders, feeds := with_defaults(outline.placeholders, feeds))
+        data = _read(outline.inlets, bound)
         summaries = list(map(_summary, outline.inlets, data))
         storage = repr((late, into, stored)) if late or into else ""
         key = (outline.structure, check_backend(backend), storage, *summaries)
@@ -114,14 +116,10 @@ def prepare(
         raise
 
 
-def _read(outline: Outline, feeds: Feeds | None) -> list[_Data]:
+def _read(inlets: Sequence[Inlet], bound: Bound) -> list[_Data]:
     """The data at each inlet. A list that has several uses is read once."""
-    bound = bind(outline.placeholders, feeds)
     read: dict[Key, _Data] = {key: feed.values if isinstance(feed, Known) else None for key, feed in bound.items()}
-    for leaf, key, _, _ in outline.inlets:
-        if key not in read:
-            read[key] = read_data(leaf)
-    return [read[inlet.key] for inlet in outline.inlets]
+    return [read[key] if key in read else read.setdefault(key, read_data(leaf)) for leaf, key, _, _ in inlets]
 
 
 def _summary(inlet: Inlet, data: _Data) -> Hashable:
