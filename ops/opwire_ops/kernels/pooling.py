@@ -9,14 +9,14 @@ from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels.elements import lanes_for, load, load_lanes, load_padded, load_weighted, store, store_cropped
 from opwire_ops.kernels.folds import divisor_of, greater, quotient
-from opwire_ops.kernels.intrinsics import LINE, address_of, prefetch_far
+from opwire_ops.kernels.intrinsics import LINE, address_of, prefetch, prefetch_far
 from opwire_ops.kernels.jit import Out, inline, kernel, loop
 from opwire_ops.kernels.team import Member, Team, ranges
 from opwire_ops.reference.reductions import Norm, Reduction
 
 # Set by the pooling workloads of benchmarks/kernels.py, at each of their widths.
 _WIDE, _NARROW = 64, 8  # columns summed at a time
-_AHEAD = 32  # rows to prefetch
+_FAR, _NEAR = 32, 12  # rows ahead to prefetch, into the second-level cache and then into the first
 _GROUP = 64  # rows that stay in cache from their first columns to their last
 _PADDING = 16  # totals that keep one thread's off the next thread's cache lines
 
@@ -82,15 +82,17 @@ def _pool_sums(me: Member, norm: Norm, table: Array, bags: _Bags, weights: Array
 def _added(totals: Any, table: Array, bags: _Bags, weights: Any, first: int, end: int, column: int, lanes: int) -> Any:
     if not bags.rows.size:
         for i in range(first, end):
-            prefetch_far(table, i * bags.stride + column + _AHEAD * max(bags.stride, _WIDE), lanes)
+            prefetch(table, i * bags.stride + column + _NEAR * max(bags.stride, _WIDE), lanes)
             totals += load_weighted(table, i * bags.stride + column, lanes, weights, i)
         return totals
     straddles = (address_of(table) | bags.stride * table.itemsize) % LINE  # rows do not start where lines do
     for i in range(first, end):
-        later = _start_ahead(bags, i) + column
-        prefetch_far(table, later, lanes)
+        far, near = _start_ahead(bags, i + _FAR) + column, _start_ahead(bags, i + _NEAR) + column
+        prefetch_far(table, far, lanes)
+        prefetch(table, near, lanes)
         if straddles:
-            prefetch_far(table, later + lanes - 1, 1)
+            prefetch_far(table, far + lanes - 1, 1)
+            prefetch(table, near + lanes - 1, 1)
         totals += load_weighted(table, _start_of(bags, i) + column, lanes, weights, i)
     return totals
 
@@ -111,7 +113,7 @@ def _pool_greatest(me: Member, table: Array, bags: _Bags, out: Out) -> None:
             for column in range(0, out.shape[1], _NARROW):
                 best = lanes_for(out, -np.inf if stop > start else 0.0, _NARROW)
                 for i in range(start, stop):
-                    prefetch_far(table, _start_ahead(bags, i) + column, 1)
+                    prefetch_far(table, _start_ahead(bags, i + _FAR) + column, 1)
                     best = greater(best, load_padded(table, _start_of(bags, i) + column, _NARROW))
                 store_cropped(out[bag], column, best)
 
@@ -124,8 +126,8 @@ def _start_of(bags: _Bags, position: int) -> Any:
 
 @inline
 def _start_ahead(bags: _Bags, position: int) -> Any:
-    """Where a later position's row starts, for a prefetch."""
-    return load(bags.rows, min(position + _AHEAD, bags.rows.size - 1)) * bags.stride
+    """`_start_of`, for a prefetch, which may be of any address."""
+    return load(bags.rows, min(position, bags.rows.size - 1)) * bags.stride
 
 
 @inline

@@ -77,3 +77,19 @@ def test_ids_into_a_table_without_rows(width):
 def test_tables_too_large_for_partial_sums(width, height):
     ids = random.integers(-1, height, 150_000)
     assert_as_numpy(opwire.UnsortedSegmentSqrtN(whole_numbers((len(ids), width)), ids, height))
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int32", "int16"])
+@pytest.mark.parametrize("row_shape", [(), (2,), (20,)])
+def test_pairs_count_from_the_end_and_each_of_the_two_is_checked(dtype, row_shape):
+    for count, shape in (50, (7, 5)), (40_000, (600, 500 if not row_shape else 20)):
+        table, updates = whole_numbers((*shape, *row_shape)), whole_numbers((count, *row_shape))
+        pairs = random.integers(np.negative(shape), shape, (count, 2)).astype(dtype)
+        ops = [opwire.GatherNd(table, pairs), opwire.ScatterNd(pairs, updates, table.shape)]
+        for op in ops:
+            assert_as_numpy(op)
+        for bad in (0, shape[1]), (1, -shape[1] - 1), (shape[0], -1), (-shape[0] - 1, 0):
+            pairs[-1] = bad
+            for op in ops:
+                with pytest.raises(opwire.IndexOutOfRange, match=rf"indices\[{count - 1}, "):
+                    opwire.run(op, backend="numba")
