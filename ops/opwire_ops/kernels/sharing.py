@@ -15,24 +15,23 @@ _REPEAT = ir.FunctionType(ir.VoidType(), [_INT64, _INT64])  # takes the address 
 _TIME_UTC = 1
 
 if sys.platform == "win32":
-    _SYSTEM = {
-        "opwire_yield": ctypes.windll.kernel32.SwitchToThread,
-        "opwire_time": ctypes.cdll.ucrtbase["_timespec64_get"],
-    }
+    _yield, _time = ctypes.windll.kernel32.SwitchToThread, ctypes.cdll.ucrtbase["_timespec64_get"]
 else:
-    _SYSTEM = {"opwire_yield": ctypes.CDLL(None).sched_yield, "opwire_time": ctypes.CDLL(None).timespec_get}
-for _name, _function in _SYSTEM.items():
-    binding.add_symbol(_name, ctypes.cast(_function, ctypes.c_void_p).value)
+    _yield, _time = ctypes.CDLL(None).sched_yield, ctypes.CDLL(None).timespec_get
+_FUNCTIONS = {
+    "yield": _yield,
+    "time": _time,
+    "lock": ctypes.pythonapi.PyThread_allocate_lock,  # Python's own locks need no GIL
+    "acquire": ctypes.pythonapi.PyThread_acquire_lock,
+    "release": ctypes.pythonapi.PyThread_release_lock,
+}
+for _name, _function in _FUNCTIONS.items():
+    binding.add_symbol(f"opwire_{_name}", ctypes.cast(_function, ctypes.c_void_p).value)
 
-
-@intrinsic
-def give_way(_: Any) -> Any:
-    """Let any other thread that is waiting for this core run."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.call(cgutils.get_or_insert_function(builder.module, ir.FunctionType(_INT32, []), "opwire_yield"), [])
-
-    return types.void(), emit
+give_way = types.ExternalFunction("opwire_yield", types.void())  # lets another thread that wants this core run
+new_lock = types.ExternalFunction("opwire_lock", types.intp())
+acquire = types.ExternalFunction("opwire_acquire", types.intc(types.intp, types.intc))  # waits if its second is 1
+release = types.ExternalFunction("opwire_release", types.void(types.intp))
 
 
 @intrinsic

@@ -1,7 +1,7 @@
 """Running one call of a kernel on several threads.
 
 Waking a thread, or passing it the GIL, takes as long as a whole small kernel. So helpers stand by for a moment after
-each call, in compiled code, and watch a board. The calling thread, which leads, posts invitations there, and a helper
+each call, in compiled code, and each watches a mailbox. The calling thread, which leads, posts invitations, and a helper
 that takes one enters the same kernel with the same arguments. All of them then take ranges until none is left.
 
     @kernel
@@ -13,8 +13,8 @@ that takes one enters the same kernel with the same arguments. All of them then 
 """
 
 import os
+import threading
 from collections.abc import Callable, Iterator
-from functools import cache
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -23,16 +23,18 @@ from numba.core.imputils import RefType, iternext_impl
 from numba.extending import lower_builtin, models, register_model
 
 from opwire_ops.core.deadline import check_deadline
-from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.intrinsics import address_of, array_at, emit_call, intrinsic
 from opwire_ops.kernels.jit import Out, inline, kernel
 from opwire_ops.kernels.sharing import (
+    acquire,
     atomic_add,
     atomic_load,
     emit_own_call,
     give_way,
     nanoseconds,
+    new_lock,
+    release,
     repeat_call,
     swap_if,
 )
@@ -42,6 +44,7 @@ _SHORTEST_RANGE = 1 << 15  # elements
 _RANGES_PER_THREAD = 16
 _STAND_BY = 500_000  # nanoseconds, which cover the Python between one op's kernel and the next one's
 
+_MAX_HELPERS = 1023
 _LONGEST_RANGE = 1 << 22  # elements
 _RANGES_PER_ROUND = 64  # for each thread; the deadline is checked between rounds
 
@@ -49,9 +52,12 @@ _RANGES_PER_ROUND = 64  # for each thread; the deadline is checked between round
 _FUNCTION, _ARGUMENTS, _JOINED, _GAVE_UP = range(4)
 _LINE = 8
 
-# Each place is 0, or an invitation: the address of a call's record, with `_TAKEN` added while a helper is in the call.
-_board = np.zeros(1024, np.int64)
+# A helper's mailbox has a state, and the lock on which the helper sleeps. Apart from these two, the state may be an
+# invitation: the address of a call's record, with `_TAKEN` added while the helper is in the call.
+_STATE, _LOCK = range(2)
+_STANDING_BY, _ASLEEP = 0, 2
 _TAKEN = 1
+_NO_MAILBOXES = np.zeros((0, _LINE), np.int64)
 
 
 class Member(NamedTuple):
@@ -63,7 +69,7 @@ class Member(NamedTuple):
     end: int
     step: int
     record: Out
-    board: Out
+    mailboxes: Out
 
 
 class Team:
@@ -80,15 +86,14 @@ class Team:
 
     def run(self, function: Callable[..., None], *args: Any) -> bool:
         """Call the kernel with a `Member` and `args`. Returns False if it gave up."""
-        seats, board, stand_by = self.seats, _board[: threads.count() - 1], _standing_by()
+        seats = self.seats
+        mailboxes = _helpers.mailboxes() if seats > 1 else _NO_MAILBOXES
         each_round = self._step * max(seats, 1) * _RANGES_PER_ROUND
         for first in range(0, self._total, each_round):
             if first:
                 check_deadline()
-            if seats > 1:
-                threads.wake(stand_by, seats - 1)
-            record = np.zeros(_LINE * (seats + 1), np.int64)
-            function(Member(0, seats, first, min(first + each_round, self._total), self._step, record, board), *args)
+            end, record = min(first + each_round, self._total), np.zeros(_LINE * (seats + 1), np.int64)
+            function(Member(0, seats, first, end, self._step, record, mailboxes), *args)
             if record[_GAVE_UP]:
                 return False
         return True
@@ -104,9 +109,12 @@ def give_up(me: Member) -> None:
 def _invite(me: Member, function: int, arguments: int) -> None:
     if me.seat == 0:
         me.record[_FUNCTION], me.record[_ARGUMENTS] = function, arguments
-        wanted = me.seats - 1
-        for place in range(me.board.size):
-            if wanted and swap_if(me.board, place, 0, address_of(me.record)):
+        wanted, invitation = me.seats - 1, address_of(me.record)
+        for mailbox in me.mailboxes:
+            if wanted and swap_if(mailbox, _STATE, _STANDING_BY, invitation):
+                wanted -= 1
+            elif wanted and swap_if(mailbox, _STATE, _ASLEEP, invitation):
+                release(mailbox[_LOCK])
                 wanted -= 1
 
 
@@ -122,11 +130,11 @@ def _next_range(me: Member) -> tuple[int, int]:
         part = parts * owner // me.seats + atomic_add(me.record, _LINE * (owner + 1), 1)
         if part < parts * (owner + 1) // me.seats:
             return me.first + part * me.step, min(me.first + (part + 1) * me.step, me.end)
-    if me.seat == 0 and me.seats > 1:
-        for place in range(me.board.size):
-            if not swap_if(me.board, place, address_of(me.record), 0):
-                while atomic_load(me.board, place) == address_of(me.record) + _TAKEN:
-                    give_way()
+    if me.seat == 0:
+        for mailbox in me.mailboxes:
+            swap_if(mailbox, _STATE, address_of(me.record), _STANDING_BY)  # takes back an invitation that was not taken
+            while atomic_load(mailbox, _STATE) == address_of(me.record) + _TAKEN:
+                give_way()
     return 0, 0
 
 
@@ -169,26 +177,50 @@ ranges = cast(Callable[[Member], Iterator[tuple[int, int]]], intrinsic(_type_ran
 
 
 @kernel
-def _stand_by(board: Out, batches: Array, patience: int) -> None:
-    """Take invitations until none has come for `patience` nanoseconds, or Python work is waiting in `batches`."""
+def _help(mailbox: Out, serves: bool) -> None:
+    """A helper's whole life. Unless it `serves`, it only makes the mailbox's lock."""
+    if not serves:
+        mailbox[_LOCK] = new_lock()
+        acquire(mailbox[_LOCK], 1)
     last = nanoseconds()
-    while abs(nanoseconds() - last) < patience and not atomic_load(batches, 0):
-        for place in range(board.size):
-            address = atomic_load(board, place)
-            if address and not address & _TAKEN and swap_if(board, place, address, address + _TAKEN):
-                record = array_at(address, board)
-                repeat_call(record[_FUNCTION], record[_ARGUMENTS], atomic_add(record, _JOINED, 1) + 1)
-                swap_if(board, place, address + _TAKEN, 0)
-                last = nanoseconds()
-        give_way()
+    while serves:
+        state = atomic_load(mailbox, _STATE)
+        if state != _STANDING_BY and swap_if(mailbox, _STATE, state, state + _TAKEN):
+            record = array_at(state, mailbox)
+            repeat_call(record[_FUNCTION], record[_ARGUMENTS], atomic_add(record, _JOINED, 1) + 1)
+            swap_if(mailbox, _STATE, state + _TAKEN, _STANDING_BY)
+            last = nanoseconds()
+        elif abs(nanoseconds() - last) > _STAND_BY and swap_if(mailbox, _STATE, _STANDING_BY, _ASLEEP):
+            acquire(mailbox[_LOCK], 1)
+            last = nanoseconds()
+        else:
+            give_way()
 
 
-@cache
-def _standing_by() -> Callable[[Array], None]:
-    """What a helper is woken to do. It is compiled here, on the caller's thread."""
-    _stand_by(_board, _board, 0)
-    return lambda batches: _stand_by(_board[: threads.count() - 1], batches, _STAND_BY)
+class _Helpers:
+    """Threads that start when a team is first wanted, and never return to Python."""
+
+    def __init__(self) -> None:
+        self._all = np.zeros((_MAX_HELPERS, _LINE), np.int64)
+        self._started, self._starting = 0, threading.Lock()
+
+    def mailboxes(self) -> Out:
+        """One for each thread that a kernel may use, apart from the calling one."""
+        wanted = self._all[: threads.count() - 1]
+        if self._started < len(wanted):
+            with self._starting:
+                for mailbox in wanted[self._started :]:
+                    _help(mailbox, False)  # which also compiles it, on this thread
+                    threading.Thread(target=_help, args=(mailbox, True), name="opwire-team", daemon=True).start()
+                    self._started += 1
+        return wanted
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _board.fill(0))  # the calls of the parent's other threads are gone
+def _reset() -> None:
+    global _helpers
+    _helpers = _Helpers()
+
+
+_helpers = _Helpers()
+if hasattr(os, "register_at_fork"):  # not on Windows, where the SDK still runs
+    os.register_at_fork(after_in_child=_reset)  # a child has none of its parent's threads

@@ -1,6 +1,6 @@
-"""The threads that kernels run on.
+"""How many threads kernels run on, and sharing out Python functions among them. `team.py` shares out one kernel.
 
-`in_steps` shares out Python functions, and `team.py` shares out one call of a kernel, which costs far less.
+A hand-over comes between passes over memory that have emptied the caches, so it is kept to a queue and a lock.
 """
 
 import os
@@ -9,16 +9,12 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import TypeAlias
 
-import numpy as np
-
 from opwire_ops.core.deadline import CURRENT
-from opwire_ops.core.dtypes import Array
 from opwire_ops.core.machine import usable_cpus
 
 GRAIN = 1 << 17  # elements worth handing to another thread: about 0.1 ms of work, the cost of waking one
 
 Work: TypeAlias = Callable[[int, int], object]
-StandBy: TypeAlias = Callable[[Array], None]  # it returns as soon as the one number in its array is not 0
 
 
 class _Batch:
@@ -61,40 +57,20 @@ class _Helpers:
     """Threads that start when they are first wanted."""
 
     def __init__(self) -> None:
-        self._tasks: SimpleQueue[_Batch | StandBy] = SimpleQueue()
-        self._batches = np.zeros(1, np.int64)  # how many of the tasks are batches
-        self._started, self._lock = 0, threading.Lock()
+        self._batches: SimpleQueue[_Batch] = SimpleQueue()
+        self._started, self._starting = 0, threading.Lock()
 
     def invite(self, batch: _Batch, count: int) -> None:
-        self._start(count)
-        with self._lock:
-            self._batches[0] += count
-        for _ in range(count):
-            self._tasks.put(batch)
-
-    def wake(self, stand_by: StandBy, count: int) -> None:
-        if self._started < count:
-            self._start(count)
-        for _ in range(count - self._tasks.qsize()):
-            self._tasks.put(stand_by)
-
-    def _start(self, count: int) -> None:
-        with self._lock:
+        with self._starting:
             while self._started < count:
                 threading.Thread(target=self._serve, name="opwire-kernel", daemon=True).start()
                 self._started += 1
+        for _ in range(count):
+            self._batches.put(batch)
 
     def _serve(self) -> None:
         while True:
-            self._do(self._tasks.get())
-
-    def _do(self, task: _Batch | StandBy) -> None:
-        if isinstance(task, _Batch):
-            with self._lock:
-                self._batches[0] -= 1
-            task.help()
-        else:
-            task(self._batches)
+            self._batches.get().help()
 
 
 _count: int
@@ -109,11 +85,6 @@ def use(count: int) -> None:
 
 def count() -> int:
     return _count
-
-
-def wake(stand_by: StandBy, count: int) -> None:
-    """Have `count` helpers stand by as soon as they are free."""
-    _helpers.wake(stand_by, count)
 
 
 def shares(elements: int, each: int = 4) -> int:
