@@ -1,8 +1,8 @@
 """Running one call of a kernel on several threads.
 
 Waking a thread, or passing it the GIL, takes as long as a whole small kernel. So helpers stand by for a moment after
-each call, in compiled code, and each watches a mailbox. The calling thread, which leads, posts invitations, and a helper
-that takes one enters the same kernel with the same arguments. All of them then take ranges until none is left.
+each call, in compiled code, and each watches a mailbox. The calling thread, which leads, posts invitations, and a
+helper that takes one enters the same kernel with the same arguments. All of them then take ranges until none is left.
 
     @kernel
     def _double(me: Member, x: Array, out: Out) -> None:
