@@ -23,6 +23,7 @@ ARGUMENT_KINDS: tuple[ArgumentKind, ...] = ("i_args", "t_args", "b_args", "d_arg
 REQUIRED: Any = object()
 
 _MAX_TEXT = 1024  # characters of a string argument
+_INTEGRAL = (int, numbers.Integral)  # `int` comes first, since the abstract class is slow to ask
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Input:
                 got = len(value) if isinstance(value, list | tuple) else show(value)
                 raise InvalidArgument(f"expected a list of 1 to {MAX_INPUTS} tensors, got {got}")
             return tuple(map(actual, value))
-        if self.inline and isinstance(value, numbers.Number | str | None):
+        if self.inline and (value is None or isinstance(value, (int, str, numbers.Number))):
             return integer(value)
         return actual(value)
 
@@ -87,7 +88,7 @@ class Field:
 
 
 def integer(value: Any) -> int:
-    whole = isinstance(value, numbers.Integral) or (isinstance(value, float | np.floating) and value.is_integer())
+    whole = isinstance(value, _INTEGRAL) or (isinstance(value, float | np.floating) and value.is_integer())
     if not whole or isinstance(value, bool) or not -(2**63) <= int(value) < 2**63:
         raise InvalidArgument(f"expected a 64-bit integer, got {show(value)}")
     return int(value)
@@ -120,7 +121,7 @@ def _number(value: Any) -> float:
 
 
 def _flag(value: Any) -> bool:
-    if not isinstance(value, numbers.Integral | np.bool_) or value not in (0, 1):
+    if not isinstance(value, (*_INTEGRAL, np.bool_)) or value not in (0, 1):
         raise InvalidArgument(f"expected true or false, got {show(value)}")
     return bool(value)
 

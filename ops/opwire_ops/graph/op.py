@@ -204,7 +204,7 @@ class Op(Tensor):
         return [form.completed(cls._fields) for form in cls._forms]
 
     def __init__(self, *args: Any, **fields: Any) -> None:
-        with within(self.op_name):
+        try:
             if len(args) > len(self._fields):
                 raise InvalidArgument(f"takes {', '.join(self._fields)}, but got {len(args)} values")
             for name, value in zip(self._fields, args, strict=False):
@@ -212,6 +212,8 @@ class Op(Tensor):
                     raise InvalidArgument(f"{name} is given twice")
                 fields[name] = value
             self._assign(fields)
+        except OpwireError as error:
+            raise error._at(self.op_name) from None
 
     def _assign(self, given: dict[str, Any]) -> None:
         for name in given:
@@ -245,10 +247,6 @@ class Op(Tensor):
     @property
     def _values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._fields}
-
-    def _argument_values(self) -> list[Any]:
-        """The values of the fields that are not tensors."""
-        return [getattr(self, name) for name in self._argument_names]
 
     def _with_tensors(self, tensors: Sequence[TensorLike]) -> Self:
         """A copy that has these tensors for its operands, and nothing that the op has cached."""

@@ -36,10 +36,13 @@ class Outline:
     def __init__(self, graph: Graph) -> None:
         self.inlets: list[Inlet] = []
         self._numbers: dict[int | str, int] = {}
-        makers, nodes = shape_makers(graph) if len(graph.nodes) > 1 else (), []
+        makers, parts = shape_makers(graph) if len(graph.nodes) > 1 else (), list[object]()
         for node in graph.nodes:
-            sources = [(operand.label, self._operand(operand, id(node) in makers)) for operand in node._operands]
-            nodes.append((node._name, node._stem, node._argument_values(), sources))
+            parts += [(node._name, node._stem), *map(vars(node).get, node._argument_names)]
+            for operand in node._operands:
+                label, role, tensor, key = operand
+                uses = role.sets_shape, id(node) in makers and not role.spec_only
+                parts += label, tensor if _is_fixed(operand) else self._source(tensor, key, *uses)
             self._numbers[id(node)] = len(self._numbers)
         outputs = [self._source(output, key_of(output)) for output in graph.outputs]
         placeholders = _placeholders_of(graph)
@@ -47,15 +50,8 @@ class Outline:
         setters = graph.shape_setters if placeholders else ()
         self.inlets += [Inlet(leaf, key_of(leaf), key_of(leaf) in setters) for leaf in placeholders]
         # As text, -0.0 differs from 0.0, the size is plain to see, and Python remembers the hash.
-        self.text = repr((nodes, outputs, placeholders))
+        self.text = repr((parts, outputs, placeholders))
         self.structure = (self.text, *map(type, graph.nodes))
-
-    def _operand(self, operand: Operand, of_maker: bool) -> object:
-        if _is_fixed(operand):
-            return operand.tensor
-        return self._source(
-            operand.tensor, operand.key, operand.role.sets_shape, of_maker and not operand.role.spec_only
-        )
 
     def _source(self, tensor: TensorLike, key: Key, *uses: bool) -> object:
         """Where a value comes from: a node's number or a name, with an output's number, or None for the next inlet."""

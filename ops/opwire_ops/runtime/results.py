@@ -1,6 +1,7 @@
 """The caller's side of `run`: from the ops that it names to a graph, and from outputs back to its result."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,7 +35,9 @@ def _listed(wanted: Wanted) -> Sequence[Tensor]:
 
 def destinations(out: Any, count: int) -> list[Array | None]:
     """`out` as one array, or None, for each output."""
-    targets = [None] * count if out is None else list(_flatten(out))
+    if out is None:
+        return [None] * count
+    targets = list(_flatten(out))
     if len(targets) != count:
         raise InvalidArgument(f"out has {len(targets)} array(s), expected one for each of {count} output(s)")
     for target in targets:
@@ -50,16 +53,20 @@ def _flatten(out: Any) -> Iterator[Any]:
 
 def deliver(wanted: Wanted, outputs: Sequence[Array], targets: Sequence[Array | None]) -> Any:
     """The outputs, arranged as `wanted` is. No target is written unless all of them fit."""
-    pairs = list(zip(outputs, targets, strict=True))
+    pairs = [(output, target) for output, target in zip(outputs, targets, strict=True) if target is not None]
     for output, target in pairs:
-        if target is not None and (dtype := dtypes.name_of(target.dtype)) != dtypes.name_of(output.dtype):
+        if (dtype := dtypes.name_of(target.dtype)) != dtypes.name_of(output.dtype):
             raise DtypeMismatch(f"out is {dtype} but the result is {output.dtype}; they must agree")
-        if target is not None and target.shape != output.shape:
+        if target.shape != output.shape:
             raise ShapeMismatch(f"out has shape {text(target.shape)}, expected {text(output.shape)} like the result")
     for output, target in pairs:
-        if target is not None:
-            target[...] = output
-    arrays = (output if target is None else target for output, target in pairs)
-    groups = [tuple(next(arrays) for _ in tensor._outputs()) for tensor in _listed(wanted)]
-    results = [group[0] if len(group) == 1 else group for group in groups]
-    return results if isinstance(wanted, list | tuple) else results[0]
+        target[...] = output
+    arrays = iter([output if target is None else target for output, target in zip(outputs, targets, strict=True)])
+    if isinstance(wanted, Tensor):
+        return _result_of(wanted, arrays)
+    return [_result_of(tensor, arrays) for tensor in wanted]
+
+
+def _result_of(tensor: Tensor, arrays: Iterator[Array]) -> Array | tuple[Array, ...]:
+    count = len(tensor._outputs())
+    return next(arrays) if count == 1 else tuple(islice(arrays, count))
