@@ -50,7 +50,7 @@ def chained(steps: Sequence["Step"], outputs: Iterable[Key]) -> list["Step"]:
 
 
 def _is_link(step: "Step") -> bool:
-    return step.on_numba and step.settled and isinstance(step.node, Interpreted)
+    return step.on_numba and step.settled and not step.fused and isinstance(step.node, Interpreted)
 
 
 def _can_lead(step: "Step", links: list["Step"]) -> bool:

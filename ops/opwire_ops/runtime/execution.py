@@ -68,8 +68,7 @@ class _Run:
         if step.parts:
             outputs = self._run_formula(step.parts, inputs)
         elif step.fused:
-            assert isinstance(node, RowGather)
-            outputs = [node._pick(self._lease, *inputs)]
+            outputs = [node._pick(self._lease, *inputs) if isinstance(node, RowGather) else _weighted(*inputs)]
         elif step.patches:
             outputs = [self._patch(step, *inputs)]
         elif isinstance(node, RowGather) and isinstance(patched := inputs[0], Patched):
@@ -168,6 +167,12 @@ class _Run:
             self._lease.reserve(array.nbytes, "a contiguous copy of its input")
             self._contiguous[id(array)] = array.astype(dtypes.NUMPY[dtypes.name_of(array.dtype)], order="C")
         return self._contiguous[id(array)]
+
+
+def _weighted(x: Any, y: Any) -> Picked:
+    """The product of picked rows and their weights, which come in either order. It takes no memory of its own."""
+    rows, weights = (x, y) if isinstance(x, Picked) else (y, x)
+    return Picked(rows.table, rows.rows, rows.shape, 0, weights.ravel())
 
 
 def _require_time(deadline: Deadline, nanoseconds: int) -> None:

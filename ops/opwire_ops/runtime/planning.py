@@ -1,6 +1,5 @@
 """What a run will do: the nodes that it needs, the steps that it fuses, and when each value can go."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -8,9 +7,7 @@ from importlib.util import find_spec
 from typing import Literal, TypeAlias, get_args
 
 from opwire_ops.catalog.formula import Formula
-from opwire_ops.catalog.gather import RowGather
 from opwire_ops.catalog.scatter import TableScatter
-from opwire_ops.catalog.segment import SegmentReduction
 from opwire_ops.core.errors import InvalidArgument, missing_extra, show
 from opwire_ops.core.spec import Spec, bytes_of, concrete, size_of, values_in
 from opwire_ops.graph.feeds import Feeds, check_feed, require_feeds, stored_feeds
@@ -20,10 +17,10 @@ from opwire_ops.graph.op import Op, Operand
 from opwire_ops.graph.tensors import Key, Stored, key_of
 from opwire_ops.runtime.chains import Chain, chained
 from opwire_ops.runtime.folding import FoldingInference
+from opwire_ops.runtime.fusion import fuse_pooling
 
 Backend: TypeAlias = Literal["auto", "numpy", "numba"]
-
-_ROW_NUMBER_BYTES = 8
+_BACKENDS = get_args(Backend)
 
 
 @dataclass
@@ -37,7 +34,7 @@ class Step:
     writes: list[Key]
     on_numba: bool
     settled: bool  # no value that it reads can change what inference has found
-    fused: bool = False  # a gather that only locates its rows, for the step that pools them
+    fused: bool = False  # a gather that only locates its rows, or a product that only notes their weights
     patches: bool = False  # a scatter into its own first input, of which it changes only the rows that it touches
     parts: "Plan | None" = None  # of a formula
     frees: list[Key] = field(default_factory=list)
@@ -93,8 +90,7 @@ class Plan:
         self.in_place: set[tuple[Key, str | None]] = set()  # the outputs that patch, each with its stored tensor
         if into and stored:
             self._mark_patches(stored)
-        if len(self.steps) > 1:
-            self._fuse()
+        fuse_pooling(self.steps, map(key_of, graph.outputs))
         self.steps = chained(self.steps, map(key_of, graph.outputs))
         self._schedule_frees()
 
@@ -159,43 +155,22 @@ class Plan:
                 step.patches = True
                 self.in_place.add(write)
 
-    def _fuse(self) -> None:
-        gathers = {key_of(s.node): s for s in self.steps if s.on_numba and isinstance(s.node, RowGather)}
-        if not gathers:
-            return
-        uses = Counter([key for step in self.steps for key in step.reads])
-        uses.update(map(key_of, self.graph.outputs))
-        patched = {key_of(step.node) for step in self.steps if step.patches}
-        for step in self.steps:
-            if isinstance(step.node, SegmentReduction) and (rows := step.reads[0]) in gathers:
-                gather = gathers[rows]
-                possible = uses[rows] == 1 and gather.reads[0] not in patched
-                gather.fused = possible and _pays_to_fuse(gather, *step.specs[:2])
-
     def _schedule_frees(self) -> None:
         last_use: dict[Key, Step] = {}
-        tables: dict[Key | None, Key | None] = {}  # the table that each fused gather's result points into
+        behind: dict[Key | None, list[Key | None]] = {}  # the values that each fused step's result points into
         for step in self.steps:
-            held = [*step.writes, *step.reads, *map(tables.get, step.reads)]
+            held = [*step.writes, *step.reads, *(key for read in step.reads for key in behind.get(read, ()))]
             last_use.update((key, step) for key in held if key)
             if step.fused:
-                tables[key_of(step.node)] = step.reads[0]
+                behind[step.writes[0]] = held
         kept = {*map(key_of, self.graph.outputs), *self._late}
         for key, step in last_use.items():
             if key not in kept:
                 step.frees.append(key)
 
 
-def _pays_to_fuse(gather: Step, rows: Spec, segment_ids: Spec) -> bool:
-    """Whether each gathered row has one segment id, and is larger than the row number that would stand for it."""
-    assert isinstance(gather.node, RowGather)
-    row = Spec(rows.dtype, rows.shape[len(segment_ids.shape) :])
-    size = bytes_of(row)
-    return gather.node._row_rank(*gather.specs) == len(row.shape) and (size is None or size > _ROW_NUMBER_BYTES)
-
-
 def check_backend(backend: object) -> str:
-    if not isinstance(backend, str) or backend not in get_args(Backend):
+    if not isinstance(backend, str) or backend not in _BACKENDS:
         raise InvalidArgument(f"backend is {show(backend)}, expected auto, numpy or numba")
     return backend
 

@@ -35,7 +35,8 @@ _compiled: set[KernelSet] = set()
 
 
 def _locating(index: Array) -> list[Op]:
-    return [ops.Gather([0.0, 0.0], index)]
+    """A kernel reads plain indices itself, but not those of an inner axis. This many also start the helpers."""
+    return [ops.Gather([[0.0, 0.0]], np.broadcast_to(index, threads.GRAIN), axis=1)]
 
 
 def _taking(word: Array) -> list[Op]:
@@ -46,15 +47,21 @@ def _putting(word: Array) -> list[Op]:
     return [ops.ScatterUpdate(word, [0], word)]
 
 
-def _folding(x: Array) -> list[Op]:
-    return [ops.UnsortedSegmentMax(x, [0], 1)]
+def _folding(x: Array, reduce: Callable[..., Op] = ops.UnsortedSegmentMax, height: int = 1) -> list[Op]:
+    """Short rows are sorted as words, of a size that depends on their width, and fused ones are checked first."""
+    rows = [np.broadcast_to(x, (1, width)) for width in (1, 2, 4, 8)]
+    return [reduce(each, [0], height) for each in (*rows, ops.Gather(np.broadcast_to(x, (1, 9)), [0]))]
 
 
 def _summing(x: Array, reduce: Callable[..., Op] = ops.UnsortedSegmentSum) -> list[Op]:
-    """A sum's loop depends on its sizes: these take runs, stretches, tiles and a sort by row."""
-    ids = np.arange(threads.GRAIN // 4)[::-1]
-    rows = np.broadcast_to(x, (ids.size, 8))
-    return [reduce(x, [0], 1), reduce(x, [0], 2), reduce(x, [0], 1 << 21), reduce(rows, ids, ids.size)]
+    """A sum's loop depends on its sizes: these take bags, stretches, a sort by row and tiles."""
+    wide = np.broadcast_to(x, (1, 16))
+    return [reduce(x, [0], 1), reduce(x, [0], 2), reduce(wide, [0], 1 << 10), *_folding(x, reduce, 2 * threads.GRAIN)]
+
+
+def _weighting(x: Array) -> list[Op]:
+    rows = ops.Gather(np.broadcast_to(x, (1, 9)), [0])
+    return [ops.UnsortedSegmentSum(ops.Multiply(rows, x.reshape(1, 1)), [0], 1)]
 
 
 def _averaging(x: Array) -> list[Op]:
@@ -131,6 +138,8 @@ def _kernels_of(step: Step) -> list[KernelSet]:
     reduction: Reduction | None = getattr(node, "_reduction", None)
     if isinstance(node, RowGather):
         return indexing
+    if step.fused:
+        return [(_weighting, dtype)]
     if isinstance(node, TableScatter):
         return indexing + ([(_folding, dtype)] if reduction else [(_putting, word) for word in words])
     if isinstance(node, ops.ScatterNd):

@@ -62,6 +62,31 @@ def test_fusion_changes_no_result(gather, reduction, dtype):
         assert_same(run(result), run(result.replace(data=run(rows))))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("order", [np.sort, np.asarray])
+def test_fusing_weights_changes_no_result(dtype, order):
+    table = random.standard_normal((500, 70)).astype(dtype)
+    for shape, count in ((0,), 3), ((7,), 90), ((30, 100), 40):
+        ids, weights = random.integers(-500, 500, shape), random.standard_normal((*shape, 1)).astype(dtype)
+        bags = order(random.integers(-1, count, ids.size)).reshape(shape)
+        rows = ow.Gather(table, ow.Neg(ow.Neg(ids)))
+        for product in ow.Multiply(rows, ow.Neg(weights)), ow.Multiply(weights, rows):
+            result = ow.UnsortedSegmentSqrtN(product, bags, count)
+            plan, lease = Plan(Graph([result])), Lease(Budget(2**30))
+            assert sum(step.fused for step in plan.steps) == 2
+            (pooled,) = execute(plan, lease)
+            assert_same(pooled, run(result, backend="numpy"))
+            assert lease.held == pooled.nbytes
+
+
+@pytest.mark.parametrize(("picks", "weights"), [(4, (4, 4)), (4, (4,)), (4, (1, 1)), (4, ()), (1, (4, 1))])
+def test_no_fusion_unless_each_row_has_one_weight(picks, weights):
+    product = ow.Gather(random.random((9, 4)), random.integers(9, size=picks)) * random.random(weights)
+    result = ow.SegmentSum(product, [0, 0, 1, 1])
+    assert not any(step.fused for step in Plan(Graph([result])).steps)
+    assert_same(run(result), run(result, backend="numpy"))
+
+
 @pytest.mark.parametrize("bag_shape", [(), (6,), (6, 5), (6, 5, 4), (6, 5, 4, 3)])
 def test_no_fusion_where_the_segments_rows_are_not_the_gathers(bag_shape):
     bags = random.integers(-1, 3, bag_shape)

@@ -14,7 +14,7 @@ from tests.support.servers import environment
 
 # In a process of its own, since it forgets what is compiled. It notes each variant of a kernel that is called.
 PROGRAM = """
-import sys
+import sys, threading
 import numpy as np
 import opwire as ow
 from opwire_ops.graph import registry
@@ -27,7 +27,8 @@ from tests.support.samples import data_dtypes, typed
 dtype, called, call = sys.argv[1], set(), jit.kernel.__call__
 
 def noting(kernel, *values):
-    called.add((kernel._function.__name__, *(values[i].dtype for i in kernel._arrays)))
+    if threading.current_thread().name != "opwire-team":
+        called.add((kernel._function.__name__, *(getattr(values[i], "dtype", None) for i in kernel._arrays)))
     return call(kernel, *values)
 
 def variants_of(action):
@@ -39,10 +40,11 @@ jit.kernel.__call__ = noting
 ops = [op for op in registry.all_ops() if "numba" in op.schema["backends"] and dtype in data_dtypes(op)]
 samples = [typed(op(**example.fields), dtype, "int16") for op in ops for example in op.examples]
 random = np.random.default_rng(0)
-for count, height, width in (3, 2, 4), (40_000, 40_000, 8), (9, 2**21, 1), (70_000, 5, 3):
+for count, height, width in (3, 2, 4), (9000, 9000, 16), (9, 2**20, 2), (9, 2**21, 1), (70_000, 5, 3):
     x, ids = np.ones((count, width), dtype), random.integers(height, size=count)
     samples += [ow.UnsortedSegmentMean(x, ids, height), ow.ScatterNd(ids[:, None], x, [height, width])]
     samples += [ow.UnsortedSegmentSum(ow.Gather(x, ids % count), np.sort(ids), height)]
+    samples += [ow.UnsortedSegmentMean(ow.Gather(x, ids % count) * x[:, :1], ids, height)]
 prepared = {}
 for sample in samples:
     warm_up._compiled.clear()
