@@ -69,7 +69,7 @@ def _averaging(x: Array) -> list[Op]:
 
 
 def _sharing_ties(x: Array) -> list[Op]:
-    return [ops.UnsortedSegmentMaxBp(x, [0], x, 1)]
+    return [ops.UnsortedSegmentMaxBp(x, [0], x, 1), *_folding(x)]
 
 
 def _multiplying_others(x: Array) -> list[Op]:
