@@ -65,20 +65,17 @@ class TwoTowers(torch.nn.Module):
         """Each user's vector."""
         recent = [movies[-HISTORY:] for movies in seen]
         offsets = np.cumsum([0, *map(len, recent[:-1])])
-        history = self.histories(torch.tensor(np.concatenate(recent)), torch.tensor(offsets))
-        return self.users(torch.tensor(users)) + history
+        return self.users(users) + self.histories(np.concatenate(recent), offsets)
 
     @torch.no_grad()
     def recommend(self, users: np.ndarray, seen: list[np.ndarray]) -> np.ndarray:
         """The keys of the best movies for each user, among those that they have not seen."""
-        longest = max(map(len, seen))
-        exclude = np.stack([np.resize(movies, longest) for movies in seen])  # a short list is filled with repeats
-        return self.movies.table.search(self(users, seen), k=TOP, exclude=exclude)[0]
+        return self.movies.table.search(self(users, seen), k=TOP, exclude=seen)[0]
 
 
 def learn(model: TwoTowers, users: np.ndarray, seen: list[np.ndarray], movies: np.ndarray, shares: np.ndarray) -> float:
     """Teach the model to pick each user's movie from the batch's, and return the loss. This runs in a worker."""
-    scores = model(users, seen) @ model.movies(torch.tensor(movies)).T
+    scores = model(users, seen) @ model.movies(movies).T
     scores = scores - torch.tensor(shares).float().log()  # a popular movie is in more batches (Yi et al., 2019)
     loss = torch.nn.functional.cross_entropy(scores, torch.arange(len(movies)))
     loss.backward()  # each table takes a step of its own optimizer

@@ -1,9 +1,13 @@
 """The methods of an embedding table, with and without `await`."""
 
+import secrets
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any, Literal
+
+import numpy as np
 
 from opwire import _calls, _decoding, _encoding
 from opwire._calls import Call, Writes
@@ -11,7 +15,7 @@ from opwire._decoding import Entry
 from opwire._methods import awaited, sends
 from opwire._sessions import AsyncSession, Session
 from opwire_ops.core.dtypes import Array
-from opwire_ops.core.errors import within
+from opwire_ops.core.errors import ShapeMismatch, within
 from opwire_ops.core.keys import as_keys
 from opwire_ops.tables.choices import number, whole_number
 from opwire_ops.tables.definition import Definition
@@ -64,9 +68,9 @@ class TableMethods:
             queries: A vector of length `dim`, or an array of them.
             k: The most rows to give. There are fewer if the table has fewer that are not excluded.
             metric: The highest `dot` or `cosine` is best, or the lowest `l2` distance.
-            exclude: Keys to leave out: one vector for all the queries, or one for each.
+            exclude: Keys to leave out: one vector for all the queries, or a list with a vector of any length for each.
         """
-        queries, exclude = self._vectors("queries", queries), None if exclude is None else as_keys(exclude)
+        queries, exclude = self._vectors("queries", queries), None if exclude is None else _padded(exclude)
         k = whole_number("k", k, 0, sys.maxsize)
         return self._read("search", ["keys", "scores"], queries=queries, k=k, metric=metric, exclude=exclude)
 
@@ -127,9 +131,24 @@ class TableMethods:
         return Call("POST", f"{self._path}/{method}", decode, _encoding.encode_fields(fields), writes)
 
     def _vectors(self, label: str, data: Any) -> Array:
+        if getattr(data, "dtype", None) == np.dtype(object):  # a pandas column of vectors
+            with suppress(TypeError, ValueError):
+                data = np.stack(list(data))
         with within(label):
             array = _encoding.read_array(data)
         return array.reshape(0, self.dim) if array.shape == (0,) else array  # an empty list has no width
+
+
+def _padded(exclude: Any) -> Array:
+    """Keys as they are, or ragged vectors of them as a matrix."""
+    with suppress(ShapeMismatch):
+        return as_keys(exclude)
+    vectors = [as_keys(keys).ravel() for keys in exclude]
+    absent = secrets.randbits(63)  # no table holds enough of the 2^63 for this to be one of its keys
+    matrix = np.full((len(vectors), max(map(len, vectors))), absent, np.int64)
+    for row, keys in zip(matrix, vectors, strict=True):
+        row[: len(keys)] = keys
+    return matrix
 
 
 def _optional(label: str, data: Any) -> Array | None:

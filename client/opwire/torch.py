@@ -1,5 +1,7 @@
 """PyTorch modules whose rows are an opwire table's. The backward pass applies the table's optimizer."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch.nn import functional
@@ -30,18 +32,18 @@ class _TableModule(torch.nn.Module):  # type: ignore[misc]
     def _learns(self) -> bool:
         return torch.is_grad_enabled() and not self.freeze
 
-    def _fetch(self, input: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def _fetch(self, keys: Array, device: Any) -> tuple[torch.Tensor, torch.Tensor]:
         """Returns the position of each key among the distinct keys, and their rows, whose gradient takes a step."""
-        keys, positions = np.unique(as_keys(input.cpu()), return_inverse=True)
+        distinct, positions = np.unique(keys, return_inverse=True)
         # Half precision would lose most of a sum over many repeats of a key.
-        rows = self._tensor(self.table.lookup(keys)).to(torch.promote_types(self._dtype, torch.float32))
+        rows = self._tensor(self.table.lookup(distinct)).to(torch.promote_types(self._dtype, torch.float32))
 
         def step(grads: torch.Tensor) -> None:
-            self.table.step(keys, grads, self.lr)
+            self.table.step(distinct, grads, self.lr)
 
         if self._learns():
             rows.requires_grad_().register_hook(step)
-        return torch.as_tensor(positions, device=input.device), rows.to(input.device)
+        return torch.as_tensor(positions, device=device), rows.to(device)
 
     def _tensor(self, rows: Array) -> torch.Tensor:
         """The same memory as a tensor. It goes through integers, since `from_numpy` does not know bfloat16."""
@@ -57,9 +59,10 @@ class Embedding(_TableModule):
         freeze: Whether to leave the table as it is.
     """
 
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        """Returns the rows of the keys in `input`, in shape `input.shape + (dim,)`. It raises as `Table.lookup`."""
-        return functional.embedding(*self._fetch(input)).to(self._dtype)
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def forward(self, input: Any) -> torch.Tensor:
+        """Returns a row for each key in `input`, a tensor, an array or a list. It raises as `Table.lookup` does."""
+        return functional.embedding(*self._fetch(as_keys(_on_cpu(input)), _device_of(input))).to(self._dtype)
 
 
 class EmbeddingBag(_TableModule):
@@ -78,34 +81,40 @@ class EmbeddingBag(_TableModule):
     def extra_repr(self) -> str:
         return f"{self.table!r}, mode={self.mode!r}"
 
-    def forward(
-        self, input: torch.Tensor, offsets: torch.Tensor | None = None, per_sample_weights: torch.Tensor | None = None
-    ) -> torch.Tensor:
-        """Returns a row for each bag. The arguments and errors are those of `Table.pool`."""
-        weights = per_sample_weights
-        if input.is_nested:
-            input, offsets, weights = (
-                input.values(),
-                input.offsets()[:-1],
-                None if weights is None else weights.values(),
-            )
-        arguments = as_keys(input.cpu()), _array(offsets), _array(weights), self.mode
-        if not (self._learns() or (weights is not None and weights.requires_grad)):  # the rows need not travel
-            return self._tensor(self.table.pool(*arguments)).to(input.device)
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def forward(self, input: Any, offsets: Any = None, per_sample_weights: Any = None) -> torch.Tensor:
+        """Returns a row for each bag. The arguments and errors are those of `Table.pool`, or a jagged tensor."""
+        weights, device = per_sample_weights, _device_of(input)
+        if getattr(input, "is_nested", False):
+            input, offsets = input.values(), input.offsets()[:-1]
+            weights = None if weights is None else weights.values()
+        arguments = as_keys(_on_cpu(input)), _array(offsets), _array(weights), self.mode
+        if not (self._learns() or (torch.is_grad_enabled() and getattr(weights, "requires_grad", False))):
+            return self._tensor(self.table.pool(*arguments)).to(device)  # with no gradient, the rows need not travel
 
-        bounds = torch.as_tensor(Bags.of(*arguments).bounds, device=input.device)
-        positions, rows = self._fetch(input.flatten())
+        bags = Bags.of(*arguments)
+        positions, rows = self._fetch(bags.keys, device)
+        bounds = torch.as_tensor(bags.bounds, device=device)
+        factors = weights if isinstance(weights, torch.Tensor) else bags.weights
         pooled = functional.embedding_bag(
             positions,
             rows,
             bounds,
             mode="max" if self.mode == "max" else "sum",  # torch takes weights only for a sum
-            per_sample_weights=None if weights is None else weights.flatten().to(rows.dtype),
+            per_sample_weights=None if factors is None else torch.as_tensor(factors).flatten().to(rows),
             include_last_offset=True,
         )
         counts = bounds.diff().clamp(min=1).to(rows.dtype)[:, None]
         return (pooled / counts ** {"mean": 1, "sqrt_n": 0.5}.get(self.mode, 0)).to(self._dtype)
 
 
-def _array(tensor: torch.Tensor | None) -> Array | None:
-    return None if tensor is None else read_array(tensor.cpu())
+def _device_of(data: Any) -> Any:
+    return data.device if isinstance(data, torch.Tensor) else "cpu"
+
+
+def _on_cpu(data: Any) -> Any:
+    return data.cpu() if isinstance(data, torch.Tensor) else data
+
+
+def _array(data: Any) -> Array | None:
+    return None if data is None else read_array(_on_cpu(data))

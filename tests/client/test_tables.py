@@ -65,6 +65,11 @@ def test_the_reads(table):
     keys, scores = table.search([1, 1], k=np.int64(5), exclude=[2**40])
     assert (keys.tolist(), scores.tolist()) == ([-1, 5], [2, 1])
     assert table.search([[0, 1]], 1, "l2")[0].tolist() == [[-1]]
+    assert table.search([[1, 1]] * 3, 1, exclude=[[2**40, -1], [], np.array([2**40])])[0].tolist() == [
+        [5],
+        [2**40],
+        [-1],
+    ]
     keys, rows = table.export()
     assert (keys.tolist(), rows.tolist()) == ([-1, 5, 2**40], ROWS[[1, 0, 2]].tolist())
     assert table.size() == 3
@@ -97,6 +102,8 @@ def test_keys_and_rows_as_people_have_them(table):
         assert table.lookup(keys).tolist() == ROWS[:2].tolist(), kind
     table.upsert(range(2), pd.DataFrame({"a": [1, 2], "b": [0.5, 1.5]}))
     assert table.lookup([0, 1]).tolist() == [[1, 0.5], [2, 1.5]]
+    table.upsert(pd.Index([0, 1]), pd.Series([np.ones(2), [2, 3]], index=[9, 8]))
+    assert table.lookup([0, 1]).tolist() == [[1, 1], [2, 3]]
 
 
 def test_empty_batches(table):
@@ -113,6 +120,7 @@ MISTAKES = [
     (lambda table: table.remove("ann"), ow.DtypeMismatch, "hash_keys"),
     (lambda table: table.lookup(pd.Series(["ann"])), ow.DtypeMismatch, "hash_keys"),
     (lambda table: table.remove(pd.Series([5, None])), ow.DtypeMismatch, "must be integers"),
+    (lambda table: table.remove(np.ma.array([5], mask=True)), ow.DtypeMismatch, "masked"),
     (lambda table: table.remove([2**64 + 5]), ow.DtypeMismatch, "64 bits"),
     (lambda table: table.pool([[5], [5, -1]]), ow.ShapeMismatch, "ragged"),
     (lambda table: table.pool([5, -1], [0, 3]), ow.OpwireError, "offsets"),

@@ -24,6 +24,8 @@ def as_keys(keys: Any) -> Array:
         array = np.array(keys, object) if isinstance(keys, list | tuple | int) else np.asarray(keys)
     except (TypeError, ValueError, RuntimeError) as error:  # torch raises all three, with good advice
         raise DtypeMismatch(f"NumPy cannot read these keys: {error}") from None
+    if np.ma.is_masked(keys):
+        raise DtypeMismatch("some of the keys are masked: fill them or leave them out")
     if array.dtype == object:
         return _from_objects(array.ravel().tolist()).reshape(array.shape)
     if array.dtype.kind not in "iu" and array.size:
