@@ -17,7 +17,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import uvicorn
 from pydantic import ValidationError
@@ -58,18 +58,24 @@ def serve(flags: list[str]) -> None:
     if settings.plugins:
         sys.path.append(str(Path.cwd()))  # where a plugin that is not installed would be
     load_plugins(settings.plugins)  # each worker does so too, but here a failure is one line
-    listener = _listen(settings.host, settings.port)
+    listener = listen(settings.host, settings.port)
     _check_access(settings, listener.getsockname()[0])
     settings = _check_store(settings)
     os.environ.update(settings.as_environment())  # each worker builds its own app from there
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn drains first, and then raises the signal again
-    config = uvicorn.Config(
-        "opwire_app.launch:worker_app",
-        factory=True,
+    config = uvicorn_config("opwire_app.launch:worker_app", settings, factory=True, log_config=_LOGGING)
+    address = f"[{settings.host}]" if ":" in settings.host else settings.host
+    _log.info("Serving on %s://%s:%d.", "https" if config.is_ssl else "http", address, listener.getsockname()[1])
+    _run(config, [listener, *(listener.dup() for _ in range(_LISTENERS - 1))])
+
+
+def uvicorn_config(app: "FastAPI | str", settings: Settings, **more: Any) -> uvicorn.Config:
+    """uvicorn's options for an app with these settings, but for its address."""
+    return uvicorn.Config(
+        app,
         workers=settings.workers,
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,
-        log_config=_LOGGING,
         access_log=False,
         proxy_headers=False,
         server_header=False,
@@ -78,10 +84,8 @@ def serve(flags: list[str]) -> None:
         timeout_lame_duck=1,
         timeout_graceful_shutdown=math.ceil(3 * settings.timeout),
         timeout_worker_healthcheck=max(30, math.ceil(settings.timeout)),
+        **more,
     )
-    address = f"[{settings.host}]" if ":" in settings.host else settings.host
-    _log.info("Serving on %s://%s:%d.", "https" if config.is_ssl else "http", address, listener.getsockname()[1])
-    _run(config, [listener, *(listener.dup() for _ in range(_LISTENERS - 1))])
 
 
 def _run(config: uvicorn.Config, sockets: list[socket.socket]) -> None:
@@ -145,9 +149,11 @@ def _stop_with_launcher() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, *, shared: bool = False) -> socket.socket:
+    """A listening socket. Other processes may listen on the port too, if it is `shared`."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        return socket.create_server((host, port), family=family, reuse_port=shared)
     except (OSError, TypeError) as error:
         raise InvalidArgument(f"cannot listen on {show(host)}, port {port}: {error}") from None
 

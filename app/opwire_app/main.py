@@ -1,19 +1,20 @@
 """The FastAPI application."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from fastapi_offline import FastAPIOffline
 
 from opwire_app import VERSION
 from opwire_app.api import errors, openapi
 from opwire_app.api.middleware import RequestMiddleware
 from opwire_app.api.routers import backups, compute, graphs, open_inference, ops, status, tables, tensors
-from opwire_app.service.backups import StoredBackups
+from opwire_app.service.backups import Backups, StoredBackups
 from opwire_app.service.service import Service
 from opwire_app.service.stored_tables import StoredTables
+from opwire_app.service.tables import Tables
 from opwire_app.settings import Settings
 from opwire_ops.graph.plugins import load_plugins
 
@@ -34,6 +35,13 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     """
     settings = settings or Settings()
     load_plugins(settings.plugins)
+    # Routes are tried in this order, which is also that of /docs.
+    routers = [subject.router for subject in (compute, status, tensors, tables, backups, graphs, open_inference)]
+    return assemble(settings, [*routers, *ops.routers_of_families(), ops.router], StoredTables(), StoredBackups())
+
+
+def assemble(settings: Settings, routers: Iterable[APIRouter], tables: Tables, backups: Backups) -> FastAPI:
+    """An application with these routers, and with the tokens, limits and errors that every server has."""
     service = Service(settings)
     app = FastAPIOffline(  # FastAPI, with the scripts of /docs served from here
         title="opwire",
@@ -46,11 +54,9 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         swagger_ui_parameters={"docExpansion": "none", "defaultModelsExpandDepth": 0, "filter": True},
         exception_handlers=errors.HANDLERS,
     )
-    app.state.service, app.state.tables, app.state.backups = service, StoredTables(), StoredBackups()
+    app.state.service, app.state.tables, app.state.backups = service, tables, backups
     app.add_middleware(RequestMiddleware, service=service)
-    # Routes are tried in this order, which is also that of /docs.
-    routers = [subject.router for subject in (compute, status, tensors, tables, backups, graphs, open_inference)]
-    for router in [*routers, *ops.routers_of_families(), ops.router]:
+    for router in routers:
         app.include_router(router)
     openapi.describe_bodies(app)
     return app

@@ -12,12 +12,13 @@ from tests.support.servers import environment
 HERE = Path(__file__).parent
 
 
-def test_two_nodes():
+@pytest.mark.parametrize("file", ["two_nodes.py", "three_shards.py"])
+def test_a_cluster(file):
     """Ray listens on every address, and dials others. So its tests run in a network that has only loopback."""
     pytest.importorskip("ray")
     if reason := why_not_on_loopback():
         pytest.skip(f"cannot make a network namespace: {reason}")
-    command = on_loopback(sys.executable, "-m", "pytest", "-v", "--tb=short", HERE / "two_nodes.py")
+    command = on_loopback(sys.executable, "-m", "pytest", "-v", "--tb=short", HERE / file)
     assert subprocess.run(command, timeout=1200).returncode == 0
 
 

@@ -70,6 +70,10 @@ class StoredTables:
     async def describe(self, job: Job, name: str) -> Fields:
         return await _read(job, name, lambda table: _summary(name, table.parts), cost=0)
 
+    async def definition(self, job: Job, name: str) -> Definition:
+        """The table's definition, without a wait for its writers."""
+        return await job.on_disk(lambda: definition_in({"settings": job.store.maps.arrays(TABLE).get(name).array}))
+
     async def listing(self, job: Job) -> list[Fields]:
         return await job.on_disk(partial(job.store.listing, TABLE, _summary))
 
@@ -131,6 +135,13 @@ class StoredTables:
             return writes.Step(keys.ravel(), rows_for(keys, "grads", grads, definition.dim, definition.wide_dtype), lr)
 
         return await _write(job, name, grads, checked)
+
+    async def rehearse_step(self, job: Job, name: str, keys: Array, grads: Array, lr: float | None) -> None:
+        """Raises if a step with these checked arguments would overflow, and changes nothing."""
+        definition, _ = await _glance(job, name, compiling.writing)
+        job.lease.reserve(writes.scratch(definition, len(keys)), "the rows that it changes")
+        rehearse = partial(writes.write, writes=[writes.Step(keys, grads, lr)], now=0)
+        await _read(job, name, rehearse, (_KEY_COST + definition.record_bytes) * len(keys))
 
     async def upsert(self, job: Job, name: str, keys: Array, rows: Array) -> Fields:
         def checked(definition: Definition) -> writes.Upsert:

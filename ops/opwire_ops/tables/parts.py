@@ -65,9 +65,14 @@ def build(definition: Definition, steps: int = 0, columns: Parts | None = None) 
     return {"settings": text, "counts": Counts(size, steps, size, salt).to_array(), **columns, "index": index}
 
 
+def index_length(size: int) -> int:
+    """The slots of a new index for so many rows."""
+    return max(_LEAST_SLOTS, int(SLOTS_PER_ROW * size)) + key_index.TAIL
+
+
 def build_index(keys: Array) -> tuple[Array, int]:
     """An index of the rows that have these keys, and its salt."""
-    index = np.zeros(max(_LEAST_SLOTS, int(SLOTS_PER_ROW * len(keys))) + key_index.TAIL, np.int32)
+    index = np.zeros(index_length(len(keys)), np.int32)
     while True:  # another salt is needed only if the keys overrun the index's tail, which is all but impossible
         salt = secrets.randbits(63)
         homes = key_index.homes_of(keys, salt, len(index)).view(np.uint64)
