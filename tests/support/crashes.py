@@ -2,10 +2,14 @@
 
 Writer `w` counts its requests in rows `w`, `w + 4`, ... of every tensor of a group, all in one request. So a group
 is whole if each writer's rows hold one number throughout, and has lost nothing if that covers what was acknowledged.
+
+The writers also step on one table, with a key of their own each time and with some keys that are new. The table is
+whole if each step's new keys are all there or none, and a writer's own row has had as many steps as are there.
 """
 
 import http.client
 import io
+import itertools
 import os
 import random
 import re
@@ -19,6 +23,7 @@ from pathlib import Path
 import msgpack
 import numpy as np
 
+from opwire_ops.store.check import check
 from tests.support.servers import MSGPACK, Server, eventually, packed, unpacked
 
 WRITERS, ROWS, WIDTH = 4, 32, 256
@@ -30,6 +35,7 @@ GROUPS = {  # how each tensor of a group is written
     "wholes": ["whole", "whole"],
 }
 UPLOAD = "upload"  # not a group: each writer puts a tensor of its own, filled with its count
+TABLE, NEW_KEYS, MOST_STEPS = "table", 64, 100  # after that many steps it starts again, so that it often grows
 
 _ZEROS = np.zeros((WRITERS * ROWS, WIDTH), np.int32)
 
@@ -46,7 +52,7 @@ def crash(rounds, seed, workers):
     with Server("--workers", workers, until="live") as server:
         trial = _Trial(server, workers, random.Random(seed))
         for number in range(rounds):
-            trial.round(whole=workers == 1 or number % 5 == 2, when_torn=number % 2 == 0)
+            trial.round(whole=workers == 1 or number % 5 == 2, moment=["torn", "any", "growing", "any"][number % 4])
         return trial.figures
 
 
@@ -55,14 +61,17 @@ class _Trial:
         self.figures = Counter()
         self._server, self._workers, self._chance = server, workers, chance
         self._dead = set()
-        self._sure = {kind: [0] * WRITERS for kind in [*GROUPS, UPLOAD]}  # acknowledged
+        self._sure = {kind: [0] * WRITERS for kind in [*GROUPS, UPLOAD, TABLE]}  # acknowledged
         self._sent = {kind: [0] * WRITERS for kind in self._sure}
         for name in [name for group in GROUPS for name in _names(group)] + _names(UPLOAD):
             self._put(name, _ZEROS)
+        self._serials = itertools.count(1)
+        self._create_table()
 
-    def round(self, whole, when_torn):
+    def round(self, whole, moment):
         workers, before = self._serving(), self._acknowledged()
         stop = threading.Event()
+        self._kinds = [TABLE] if moment == "growing" else list(self._sure)
         with ThreadPoolExecutor(WRITERS + 1) as pool:
             clients = [pool.submit(self._write, w, random.Random(self._chance.random()), stop) for w in range(WRITERS)]
             clients.append(pool.submit(self._read, random.Random(self._chance.random()), stop))
@@ -72,11 +81,16 @@ class _Trial:
 
             try:
                 wait_for(lambda: self._acknowledged() >= before + WRITERS)
-                time.sleep(self._chance.uniform(0, 0.3))
-                if when_torn:  # which few moments are
+                time.sleep(self._chance.uniform(0, 0.03 if moment == "growing" else 0.3))
+                if moment == "torn":  # which few moments are
                     wait_for(lambda: self._freeze_if_torn(workers))
                     self.figures["kills while the files were torn"] += 1
-                victims = workers if whole else [(when_torn and self._committer()) or self._chance.choice(workers)]
+                elif moment == "growing":
+                    wait_for(lambda: self._freeze_if_growing(workers))
+                    self.figures["kills while the table grew"] += 1
+                victims = (
+                    workers if whole else [(moment != "any" and self._committer()) or self._chance.choice(workers)]
+                )
                 self._dead.update(victims)
                 if whole:
                     self._server.kill()
@@ -120,6 +134,22 @@ class _Trial:
         _signal(workers, signal.SIGCONT)
         return False
 
+    def _freeze_if_growing(self, workers):
+        """As `_freeze_if_torn`, for a record that is not made yet, and that extends or replaces a table's file."""
+
+        def is_growing():
+            with (self._server.store / ".opwire/journal").open("rb") as journal:
+                journal.seek(int.from_bytes(journal.read(24)[16:], "little"))
+                return re.search(rb"(grow|replace)\xa4file.{1,2}tables/", journal.read(), re.DOTALL)
+
+        if is_growing():
+            _signal(workers, signal.SIGSTOP)
+            time.sleep(0.001)
+            if is_growing():
+                return True
+            _signal(workers, signal.SIGCONT)
+        return False
+
     def _committer(self):
         """The process that holds the journal, where the system tells."""
         locks, journal = Path("/proc/locks"), (self._server.store / ".opwire/journal").stat().st_ino
@@ -128,12 +158,16 @@ class _Trial:
 
     def _write(self, writer, chance, stop):
         while not stop.is_set():
-            kind = chance.choice(list(self._sure))
+            kind = chance.choice(self._kinds)
             self._sent[kind][writer] += 1
             try:
                 if kind == UPLOAD:
                     self._put(_names(kind)[writer], _ZEROS + self._sent[kind][writer])
                     self._sure[kind][writer] = self._sent[kind][writer]
+                elif kind == TABLE:
+                    self._ask("POST", "/tables/table/step", _step(writer, serial := next(self._serials)))
+                    self._steps.append(serial)
+                    self._sure[kind][writer] += 1
                 else:
                     self._ask("POST", "/graph", _increment(kind, writer))
                     self._sure[kind][writer] += 1
@@ -152,6 +186,8 @@ class _Trial:
         least = list(self._sure[kind])
         if kind == UPLOAD:
             found = [_only_value(self._get(name)) for name in _names(kind)]
+        elif kind == TABLE:
+            found = self._steps_in_table()
         else:
             body = {"inputs": {name: {"ref": name} for name in _names(kind)}, "outputs": _names(kind)}
             reply = msgpack.unpackb(self._ask("POST", "/graph", msgpack.packb(body)))
@@ -160,12 +196,41 @@ class _Trial:
             assert low <= count <= high, f"{kind} holds {found}: {least} were acknowledged, {self._sent[kind]} sent"
         return found
 
+    def _steps_in_table(self):
+        """Each writer's count of steps. Every acknowledged one must be there, and every key must lead to its row."""
+        acknowledged = list(self._steps)
+        blocks = msgpack.unpackb(self._ask("POST", "/tables/table/export", None))["blocks"]
+        keys, rows = (np.concatenate([unpacked(x[field]) for x in blocks] or [[]]) for field in ("keys", "rows"))
+        is_own = keys < 0
+        steps, sizes = np.unique(keys[~is_own].astype(int) // NEW_KEYS, return_counts=True)
+        assert (sizes == NEW_KEYS).all(), "a step is torn: only some of its keys are there"
+        assert np.isin(acknowledged, steps // WRITERS).all(), "an acknowledged step is lost"
+        assert (rows[~is_own] == 1).all(), "a key has lost its row"
+        if steps.size:
+            found = self._ask("POST", "/tables/table/lookup", msgpack.packb({"keys": packed(keys[~is_own])}))
+            assert (unpacked(msgpack.unpackb(found)["rows"]) == 1).all(), "the index has lost a key"
+        counts = np.bincount(steps % WRITERS, minlength=WRITERS).tolist()
+        expected = {~writer: (np.arange(1, n + 1) ** -0.5).sum() for writer, n in enumerate(counts) if n}  # by Adagrad
+        assert keys[is_own].tolist() == sorted(expected)
+        for key, row in zip(keys[is_own], rows[is_own], strict=True):
+            assert np.allclose(row, expected[key], rtol=0, atol=1e-3), "a row or its state has missed a step"
+        return counts
+
+    def _create_table(self):
+        definition = {"dim": 16, "init": {"name": "zeros"}, "optimizer": {"name": "adagrad", "lr": 1}}
+        self._ask("PUT", "/tables/table", msgpack.packb(definition))
+        self._steps, self._sure[TABLE], self._sent[TABLE] = [], [0] * WRITERS, [0] * WRITERS
+
     def _settle(self):
         """A write that got no answer has happened or not by now, and must stay so."""
         for kind in self._sure:
             found = self._check(kind)
-            self.figures["unanswered writes that held"] += sum(found) - sum(self._sure[kind]) if kind in GROUPS else 0
+            self.figures["unanswered writes that held"] += sum(found) - sum(self._sure[kind]) if kind != UPLOAD else 0
             self._sure[kind], self._sent[kind] = found, list(found)
+        assert not check(self._server.store).faults
+        if sum(self._sure[TABLE]) > MOST_STEPS:
+            self._ask("DELETE", "/tables/table", None)
+            self._create_table()
 
     def _put(self, name, array):
         np.save(file := io.BytesIO(), array)
@@ -185,7 +250,7 @@ class _Trial:
             raise NoAnswer from error
         finally:
             connection.close()
-        assert response.status == 200, content
+        assert response.status in (200, 204), content
         return content
 
 
@@ -210,6 +275,11 @@ def _increment(group, writer):
     ]
     outputs = [node["name"] for node in nodes]
     return msgpack.packb({"inputs": inputs, "nodes": nodes, "outputs": outputs, "into": names, "backend": "numpy"})
+
+
+def _step(writer, serial):
+    keys = np.append((serial * WRITERS + writer) * NEW_KEYS + np.arange(NEW_KEYS), ~writer)
+    return msgpack.packb({"keys": packed(keys), "grads": packed(np.full((len(keys), 16), -1, np.float32))})
 
 
 def _counts(tensors):
