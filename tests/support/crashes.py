@@ -5,6 +5,7 @@ is whole if each writer's rows hold one number throughout, and has lost nothing 
 
 The writers also step on one table, with a key of their own each time and with some keys that are new. The table is
 whole if each step's new keys are all there or none, and a writer's own row has had as many steps as are there.
+Each round ends by sending the unanswered writes again, under their keys, after which each must have counted once.
 """
 
 import http.client
@@ -65,7 +66,7 @@ class _Trial:
         self._sent = {kind: [0] * WRITERS for kind in self._sure}
         for name in [name for group in GROUPS for name in _names(group)] + _names(UPLOAD):
             self._put(name, _ZEROS)
-        self._serials = itertools.count(1)
+        self._serials, self._unanswered = itertools.count(1), set()
         self._create_table()
 
     def round(self, whole, moment):
@@ -164,15 +165,20 @@ class _Trial:
                 if kind == UPLOAD:
                     self._put(_names(kind)[writer], _ZEROS + self._sent[kind][writer])
                     self._sure[kind][writer] = self._sent[kind][writer]
-                elif kind == TABLE:
-                    self._ask("POST", "/tables/table/step", _step(writer, serial := next(self._serials)))
-                    self._steps.append(serial)
-                    self._sure[kind][writer] += 1
                 else:
-                    self._ask("POST", "/graph", _increment(kind, writer))
-                    self._sure[kind][writer] += 1
+                    self._unanswered.add(write := (kind, writer, next(self._serials)))
+                    self._count(*write)
             except NoAnswer:
                 stop.wait(0.1)
+
+    def _count(self, kind, writer, serial):
+        if kind == TABLE:
+            self._ask("POST", "/tables/table/step", _step(writer, serial), key=serial)
+            self._steps.append(serial)
+        else:
+            self._ask("POST", "/graph", _increment(kind, writer), key=serial)
+        self._sure[kind][writer] += 1
+        self._unanswered.remove((kind, writer, serial))
 
     def _read(self, chance, stop):
         while not stop.wait(0.01):
@@ -222,11 +228,16 @@ class _Trial:
         self._steps, self._sure[TABLE], self._sent[TABLE] = [], [0] * WRITERS, [0] * WRITERS
 
     def _settle(self):
-        """A write that got no answer has happened or not by now, and must stay so."""
-        for kind in self._sure:
-            found = self._check(kind)
-            self.figures["unanswered writes that held"] += sum(found) - sum(self._sure[kind]) if kind != UPLOAD else 0
-            self._sure[kind], self._sent[kind] = found, list(found)
+        """A write that got no answer has happened or not by now. Sent again, it must have happened once."""
+        self._sure[UPLOAD] = self._check(UPLOAD)
+        self._sent[UPLOAD] = list(self._sure[UPLOAD])
+        for kind in [*GROUPS, TABLE]:
+            self.figures["unanswered writes that held"] += sum(self._check(kind)) - sum(self._sure[kind])
+        self.figures["unanswered writes, sent again"] += len(self._unanswered)
+        for write in list(self._unanswered):
+            self._count(*write)
+        for kind in [*GROUPS, TABLE]:
+            assert self._check(kind) == self._sent[kind]
         assert not check(self._server.store).faults
         if sum(self._sure[TABLE]) > MOST_STEPS:
             self._ask("DELETE", "/tables/table", None)
@@ -239,11 +250,12 @@ class _Trial:
     def _get(self, name):
         return np.load(io.BytesIO(self._ask("GET", f"/tensors/{name}", None, NPY)))
 
-    def _ask(self, method, path, body, media=MSGPACK):
+    def _ask(self, method, path, body, media=MSGPACK, key=None):
         """On a new connection, which any worker may take, and with no second try."""
         connection = http.client.HTTPConnection("127.0.0.1", self._server.port, timeout=120)
         try:
-            connection.request(method, path, body, {"content-type": media, "accept": media})
+            headers = {"content-type": media, "accept": media} | ({"idempotency-key": str(key)} if key else {})
+            connection.request(method, path, body, headers)
             response = connection.getresponse()
             content = response.read()
         except (ConnectionError, http.client.HTTPException) as error:

@@ -1,13 +1,12 @@
 """`Idempotency-Key` on every kind of write, as a client in any language sees it."""
 
-import itertools
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import msgpack
 import pytest
 
-from tests.support.servers import MSGPACK, Server, refusal
+from tests.support.servers import MSGPACK, refusal
 
 ADD = {"data": {"ref": "once"}, "indices": [0], "updates": [1], "into": ["once"], "backend": "numpy"}
 GRAPH = {
@@ -101,16 +100,9 @@ def test_every_reply_says_that_keys_are_honoured(server):
     assert {server.http.get(path).headers["opwire-idempotency"] for path in ("/health/live", "/none")} == {"600"}
 
 
-def test_repeats_that_race_on_two_workers_and_after_a_kill_apply_once():
-    def add(key):  # on a new connection, which either worker may take
-        headers = {"Idempotency-Key": str(key), "Connection": "close"}
-        reply = server.http.post("/ops/scatter_add", json=ADD, headers=headers).raise_for_status()
-        return "idempotent-replayed" in reply.headers
-
-    with Server("--workers", 2, until="live") as server, ThreadPoolExecutor(4) as pool:
-        reset(server)
-        assert sum(pool.map(add, (key for key, _ in itertools.product(range(10), range(4))))) == 30
-        server.kill()
-        server.start()
-        assert all(map(add, range(10)))
-        assert state(server)[0]["data"] == [10]
+def test_repeats_that_race_apply_once(server, key):
+    """tests/support/crashes.py repeats writes on two workers, and after kills."""
+    with ThreadPoolExecutor(4) as pool:
+        replies = pool.map(lambda n: send(server, *WRITES["op"], f"{key}-{n // 4}").raise_for_status(), range(20))
+    assert sum("idempotent-replayed" in reply.headers for reply in replies) == 15
+    assert state(server)[0]["data"] == [5]
