@@ -94,7 +94,7 @@ class TableScatter(Op):
         _check_updates(data, indices.shape, updates.shape, self._tuples)
         return [Spec(data.dtype, data.shape)]
 
-    def _locate(self, data: Array, indices: Array) -> Addresses:
+    def _locate(self, data: Array | Patched, indices: Array) -> Addresses:
         return Addresses(indices, data.shape, tuples=self._tuples)
 
     def _compute(self, data: Array, indices: Array, updates: Array) -> list[Array]:
@@ -113,16 +113,16 @@ class TableScatter(Op):
 
         return combine_scratch(self._locate(data, indices))
 
-    def _patch(self, compute: Callable[..., list[Array]], data: Array, indices: Array, updates: Array) -> Patched:
-        """The result as changes to `data`. The op runs on a small table of only the rows that it touches."""
+    def _patch(self, compute: Callable[..., list[Array]], data: Patched, indices: Array, updates: Array) -> Patched:
+        """The result as more changes to `data`. The op runs on a small table of only the rows that it touches."""
         at = self._locate(data, indices)
         if not updates.size:
             at.check()
-            return Patched(data, np.empty(0, np.int64), np.empty((0, 1), data.dtype))
+            return data
         rows, places = np.unique(at.rows(), return_inverse=True)
-        touched = data.reshape(at.height, at.width)[rows]
+        touched = data.take(rows, at.width)
         (values,) = compute(touched, places[:, None] if self._tuples else places, updates.reshape(at.count, at.width))
-        return Patched(data, rows, values)
+        return data.updated(rows, values)
 
     def _gather(self, table: TensorLike) -> Tensor:
         """What `table` holds where each update lands."""

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from opwire_ops.core.dtypes import Array
-from opwire_ops.reference.addresses import Addresses
 from opwire_ops.reference.blocks import blocks
 
 _PIECES_PER_BLOCK = 2**14  # a piece of a gather may be a single byte, but locating it takes about 50 bytes
@@ -65,23 +64,6 @@ class Patched:
         inside = slice(*np.searchsorted(self.rows, [first, end]))
         block[self.rows[inside] - first] = self.values[inside]
         return block
-
-    def correct(self, gathered: Array, at: Addresses) -> None:
-        """Turn what a gather took from `table` into what it would take from the whole result."""
-        if not (gathered.size and self.values.size):
-            return
-        # A gathered row and a patched row each span some last axes of the table, so one width divides the other.
-        width = self.values.shape[1]
-        unit = min(at.width, width)
-        parts, taken, pieces = at.width // unit, at.rows(), gathered.reshape(-1, unit)
-        values = self.values.reshape(len(self.rows), -1, unit)
-        for span in blocks(len(pieces), size=_PIECES_PER_BLOCK):
-            block = pieces[span]
-            position, part = np.divmod(np.arange(span.start, span.stop), parts)
-            rows, within_row = np.divmod(taken[position] * parts + part, width // unit)
-            places = np.searchsorted(self.rows, rows).clip(max=len(self.rows) - 1)
-            changed = self.rows[places] == rows
-            block[changed] = values[places[changed], within_row[changed]]
 
     def take(self, rows: Array, width: int) -> Array:
         """Some rows of the result, seen as rows of `width` elements."""

@@ -9,7 +9,6 @@ import numpy as np
 
 from opwire_ops.catalog.formula import Body, Formula
 from opwire_ops.catalog.gather import RowGather
-from opwire_ops.catalog.scatter import TableScatter
 from opwire_ops.core import dtypes
 from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.dtypes import Array
@@ -19,6 +18,7 @@ from opwire_ops.core.spec import Known, Spec
 from opwire_ops.graph.tensors import Key, key_of
 from opwire_ops.reference.addresses import Picked
 from opwire_ops.reference.patches import Patched
+from opwire_ops.runtime.patching import gather_through, patch
 from opwire_ops.runtime.planning import Plan, Step
 
 
@@ -40,6 +40,7 @@ class _Run:
         self._plan = plan
         self._lease = lease
         self._deadline = deadline
+        self._late = late
         self._values: dict[Key, Any] = dict(late)
         self._contiguous: dict[int, Array] = {}  # copies of the strided or byte-swapped inputs
 
@@ -69,14 +70,10 @@ class _Run:
             outputs = self._run_formula(step.parts, inputs)
         elif step.fused:
             outputs = [node._pick(self._lease, *inputs) if isinstance(node, RowGather) else _weighted(*inputs)]
-        elif step.patches:
-            outputs = [self._patch(step, *inputs)]
-        elif isinstance(node, RowGather) and isinstance(patched := inputs[0], Patched):
-            inputs[0], at = patched.table, node._locate(patched.table, *inputs[1:])
-            outputs = (gathered,) = self._compute(step, inputs)
-            self._lease.reserve(scratch := at.scratch(per_position=32), "its working memory")
-            patched.correct(gathered, at)
-            self._lease.release(scratch)
+        elif step.patches and (isinstance(inputs[0], Patched) or step.reads[0] in self._late):
+            outputs = [patch(step, self._lease, *inputs)]  # unless another op has had the chain's value built whole
+        elif isinstance(node, RowGather) and isinstance(inputs[0], Patched):
+            outputs = [gather_through(step, self._lease, *inputs)]
         else:
             outputs = self._compute(step, inputs)
         self._values.update(zip(step.writes, outputs, strict=True))
@@ -117,17 +114,6 @@ class _Run:
             self._lease.reserve(unforeseen, "its output")
         return outputs
 
-    def _patch(self, step: Step, data: Array, indices: Array, updates: Array) -> Patched:
-        node = step.node
-        assert isinstance(node, TableScatter)
-        reserved = 2 * updates.nbytes + 80 * indices.size  # the rows before and after, and the sorts that find them
-        if not step.on_numba:
-            reserved += node._scratch(updates.size, data, indices, updates)
-        self._lease.reserve(reserved, "the rows that it changes")
-        patched = node._patch(node._kernel if step.on_numba else node._compute, data, indices, updates)
-        self._lease.reserve(patched.nbytes - reserved, "the rows that it changes")
-        return patched
-
     def _outputs(self) -> list[Any]:
         plan, outputs = self._plan, []
         for tensor, name, spec in zip(plan.graph.outputs, plan.into, plan.inference.outputs, strict=True):
@@ -140,15 +126,16 @@ class _Run:
         return outputs
 
     def _read(self, key: Key, step: Step) -> Any:
-        """A step's input. A patched table is built whole, unless the step is a gather from it."""
+        """A step's input. A patched table is built whole, unless the step gathers from it or patches it further."""
         value = self._values[key]
         if isinstance(value, np.ndarray):
             return self._laid_out(value)
-        return value if isinstance(step.node, RowGather) and key not in step.reads[1:] else self._whole(key)
+        takes_patches = step.patches or isinstance(step.node, RowGather)
+        return value if takes_patches and key not in step.reads[1:] else self._whole(key)
 
     def _whole(self, key: Key) -> Any:
         if isinstance(value := self._values[key], Patched):
-            self._lease.reserve(value.table.nbytes - value.nbytes, "the whole of an updated table")
+            self._lease.reserve(value.size * value.dtype.itemsize - value.nbytes, "the whole of an updated table")
             value = self._values[key] = value.whole()
         return self._laid_out(value) if isinstance(value, np.ndarray) else value
 

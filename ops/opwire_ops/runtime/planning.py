@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import Literal, TypeAlias, get_args
 
 from opwire_ops.catalog.formula import Formula
+from opwire_ops.catalog.layout.joining import Concat
 from opwire_ops.catalog.scatter import TableScatter
 from opwire_ops.core.errors import InvalidArgument, missing_extra, show
 from opwire_ops.core.spec import Spec, bytes_of, concrete, size_of, values_in
@@ -35,7 +36,7 @@ class Step:
     on_numba: bool
     settled: bool  # no value that it reads can change what inference has found
     fused: bool = False  # a gather that only locates its rows, or a product that only notes their weights
-    patches: bool = False  # a scatter into its own first input, of which it changes only the rows that it touches
+    patches: bool = False  # a scatter or an append on its way into the stored tensor, which it does not copy
     parts: "Plan | None" = None  # of a formula
     frees: list[Key] = field(default_factory=list)
 
@@ -147,13 +148,17 @@ class Plan:
         return None if is_known else operand.key
 
     def _mark_patches(self, stored: Mapping[Key, str]) -> None:
-        written = set(zip(map(key_of, self.graph.outputs), self.into, strict=True))
-        for step in self.steps:
-            node = step.node
-            name = stored.get(key_of(node.data)) if isinstance(node, TableScatter) else None
-            if name and (write := (key_of(node), name)) in written:
-                step.patches = True
-                self.in_place.add(write)
+        """Finds the chains of scatters and appends that start from the stored tensor that they are written into."""
+        by_result = {key_of(step.node): step for step in self.steps if _can_patch(step)}
+        for output, name in zip(map(key_of, self.graph.outputs), self.into, strict=True):
+            chain, key = [], output
+            while name and (step := by_result.get(key)) and (source := step.reads[0]):
+                chain.append(step)
+                key = source
+            if chain and stored.get(key) == name:
+                self.in_place.add((output, name))
+                for step in chain:
+                    step.patches = True
 
     def _schedule_frees(self) -> None:
         last_use: dict[Key, Step] = {}
@@ -167,6 +172,14 @@ class Plan:
         for key, step in last_use.items():
             if key not in kept:
                 step.frees.append(key)
+
+
+def _can_patch(step: Step) -> bool:
+    """Whether the step only changes rows of its first input, or adds rows at its end."""
+    if isinstance(step.node, Concat):
+        rank = len(step.specs[0].shape)
+        return len(step.specs) > 1 and rank > 0 and step.node.axis in (0, -rank)
+    return isinstance(step.node, TableScatter)
 
 
 def check_backend(backend: object) -> str:

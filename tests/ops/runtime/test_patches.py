@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opwire
-from opwire import Gather, GatherNd, ReduceSum, ScatterAdd, ScatterNdAdd, Stored, UnsortedSegmentSum, grad
+from opwire import Concat, Gather, GatherNd, ReduceSum, ScatterAdd, ScatterNdAdd, Stored, UnsortedSegmentSum, grad
 from opwire_ops.autodiff.deferred import resolve, unresolved
 from opwire_ops.catalog.scatter import TableScatter
 from opwire_ops.core import dtypes
@@ -20,7 +20,6 @@ from opwire_ops.graph import registry
 from opwire_ops.graph.graph import Graph
 from opwire_ops.graph.tensors import key_of
 from opwire_ops.reference import patches
-from opwire_ops.reference.addresses import Addresses
 from opwire_ops.reference.patches import Patched
 from opwire_ops.runtime.execution import execute
 from opwire_ops.runtime.planning import Plan
@@ -118,6 +117,39 @@ def test_a_gather_reads_through_a_patch(random, shape, backend):
         assert_same(each, expected)
 
 
+@given(generators, shapes.filter(len), st.lists(st.booleans(), min_size=1, max_size=4), st.booleans())
+def test_a_chain_of_scatters_and_appends_stays_a_patch(random, shape, appends, sums_midway):
+    values, chain = [table := numbers(random, shape, "int32")], [T]
+    for is_append in appends:
+        if is_append:
+            more = [numbers(random, (random.integers(3), *shape[1:]), "int32") for _ in range(random.integers(1, 3))]
+            values.append(np.concatenate([values[-1], *more]))
+            chain.append(Concat(chain[-1], *more, axis=int(random.choice([0, -len(shape)]))))
+        else:
+            scatter = scatter_onto(random, ScatterNdAdd, values[-1])
+            values.append(opwire.run(scatter, backend="numpy"))
+            chain.append(scatter.replace(data=chain[-1]))
+    tuples = indices_into(random, values[-1].shape[: random.integers(len(shape) + 1)])
+    first = ReduceSum(chain[1]) if sums_midway else opwire.ShapeOf(chain[1])
+    _, result, gathered = run([first, chain[-1], GatherNd(chain[-1], tuples)], [None, "t", None], t=table)
+    if isinstance(result, Patched):
+        assert result.table is table
+        assert (np.diff(result.rows) > 0).all()
+        result = result.whole()
+    else:
+        assert sums_midway
+    assert_same(result, values[-1])
+    assert_same(gathered, opwire.run(GatherNd(values[-1], tuples), backend="numpy"))
+
+
+@pytest.mark.parametrize(
+    "joined", [Concat(T, np.ones((2, 2)), axis=1), Concat(np.ones((2, 2)), T), Concat(Stored("u"), np.ones((2, 2)))]
+)
+def test_any_other_concat_is_whole(joined):
+    (result,) = run([joined], ["t"], t=np.zeros((2, 2)), u=np.zeros((2, 2)))
+    assert (type(result), result.size, result.sum()) == (np.ndarray, 8, 4)
+
+
 @pytest.mark.parametrize("into", [["t", None], [None, "t"], ["t", "u"]])
 def test_other_uses_get_the_whole_result(into, backend):
     scatter = ScatterAdd(T, [1, 1], [2.0, 3.0])
@@ -133,18 +165,16 @@ def test_a_table_may_be_its_own_indices_and_updates():
 
 
 def test_its_memory_follows_the_rows_not_the_table(backend):
-    scatter = ScatterAdd(T, [7], np.ones((1, 8)))
-    _, row = run([scatter, Gather(scatter, 7)], ["t", None], backend, limit=4096, t=np.zeros((2**16, 8)))
-    assert row.tolist() == [1] * 8
+    ones = np.ones((1, 8))
+    chain = ScatterAdd(Concat(ScatterAdd(T, [7], ones), ones), [-1], ones)
+    _, rows = run([chain, Gather(chain, [7, 2**16])], ["t", None], backend, limit=4096, t=np.zeros((2**16, 8)))
+    assert rows.tolist() == [[1] * 8, [2] * 8]
 
 
 def test_reading_long_rows_through_a_patch_of_elements_takes_little_memory():
     table = np.zeros((2, 2**20), np.int8)
-    gathered = table.copy()
     tracemalloc.start()
-    Patched(table, np.array([2**20 + 5]), np.ones((1, 1), np.int8)).correct(
-        gathered, Addresses(np.array([1, 0]), table.shape)
-    )
+    gathered = Patched(table, np.array([2**20 + 5]), np.ones((1, 1), np.int8)).take(np.array([1, 0]), 2**20)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert np.argwhere(gathered).tolist() == [[0, 5]]
