@@ -28,6 +28,7 @@ from opwire_ops.catalog.scatter import *
 from opwire_ops.catalog.segment import *
 from opwire_ops.catalog.segment_bp import *
 from opwire_ops.catalog.special import *
+from opwire_ops.catalog.tables import *
 from opwire_ops.catalog.unary import *
 from opwire_ops.catalog.updaters import *
 from opwire_ops.graph import registry

@@ -5,6 +5,7 @@ import re
 from opwire_ops.core.errors import InvalidArgument, show
 
 STORED_NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
+TABLE_PREFIX = "tables/"  # with which a graph refers to an embedding table, as it does to a stored tensor
 
 _is_stored_name = re.compile(STORED_NAME).fullmatch
 
@@ -24,3 +25,15 @@ def check_stored_name(name: object) -> str:
             "and starts with a letter or a digit"
         )
     return name
+
+
+def check_reference(name: object) -> str:
+    """Check and return the name of a stored tensor, or `TABLE_PREFIX` and the name of a table."""
+    if isinstance(name, str) and (table := table_in(name)):
+        return TABLE_PREFIX + check_stored_name(table)
+    return check_stored_name(name)
+
+
+def table_in(reference: str) -> str | None:
+    """The name of the table that a graph's reference is to, or None if it is to a stored tensor."""
+    return reference.removeprefix(TABLE_PREFIX) if reference.startswith(TABLE_PREFIX) else None

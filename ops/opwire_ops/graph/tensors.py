@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from opwire_ops.core import dtypes, untyped
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, show, within
-from opwire_ops.core.names import check_name, check_stored_name
+from opwire_ops.core.names import check_name, check_reference
 from opwire_ops.core.spec import Known, Shape, Spec, agree
 from opwire_ops.core.untyped import Untyped
 from opwire_ops.graph.expression import Expression
@@ -123,7 +123,7 @@ class Stored(Tensor):
         if (dtype is None) != (shape is None):
             raise InvalidArgument("give a stored tensor both its dtype and its shape, or neither")
         spec = None if dtype is None or shape is None else Spec(dtype, shape)
-        vars(self).update(name=check_stored_name(name), dtype=spec and spec.dtype, shape=spec and spec.shape)
+        vars(self).update(name=check_reference(name), dtype=spec and spec.dtype, shape=spec and spec.shape)
 
     @property
     def spec(self) -> Spec | None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 from opwire_ops.core import dtypes
 from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, show, within
 from opwire_ops.core.limits import MAX_TABLE_DIM
+from opwire_ops.core.spec import Spec
 from opwire_ops.tables.choices import whole_number
 from opwire_ops.tables.initializers import Initializer, Normal
 from opwire_ops.tables.optimizers import SGD, Optimizer
@@ -33,6 +34,11 @@ class Definition:
             raise InvalidArgument(
                 f"optimizer is {show(self.optimizer)}, expected opwire's SGD(), Adagrad(), RowWiseAdagrad() or Adam()"
             )
+
+    @property
+    def spec(self) -> Spec:
+        """The table as a graph sees it. The number of rows is open, so that a plan stays good while the table grows."""
+        return Spec(self.dtype, (None, self.dim))
 
     @property
     def wide_dtype(self) -> str:

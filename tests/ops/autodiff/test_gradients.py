@@ -132,7 +132,7 @@ def test_a_gradient_has_its_inputs_dtype_also_beside_untyped_siblings(op, exampl
             order = iter(range(99))
             instance = mapped(untyped, lambda x, _: rounded(x, dtype) if next(order) == position else x)  # noqa: B023
             x = next(x.tensor for x in instance._operands if isinstance(x.tensor, np.ndarray))
-            got = run(grad(instance[0], x))
+            got = run(grad(next(y for y in instance if y.infer()[0].dtype in dtypes.FLOATS), x))
             assert (got.dtype, got.shape) == (dtypes.NUMPY[dtype], x.shape)
 
 

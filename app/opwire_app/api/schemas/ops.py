@@ -8,7 +8,7 @@ from pydantic import PlainValidator
 
 from opwire_app.api.schemas.envelope import Fields, Items, list_of_at_most
 from opwire_app.api.schemas.requests import Options
-from opwire_app.api.schemas.tensors import Tensor
+from opwire_app.api.schemas.tensors import TableOrTensor, Tensor
 from opwire_ops.core.errors import InvalidArgument, within
 from opwire_ops.core.limits import MAX_INPUTS
 from opwire_ops.graph import registry
@@ -56,7 +56,9 @@ def model_of(op_name: str) -> type[OpRequest]:
 def _model_field(field: Field) -> tuple[Any, Any]:
     role = field.role
     annotation: Any
-    if isinstance(role, Input):
+    if role.kind == "table":
+        annotation = TableOrTensor
+    elif isinstance(role, Input):
         annotation = Annotated[Items[Tensor], list_of_at_most(MAX_INPUTS)] if role.many else Tensor
     else:
         single: Any = _ARGUMENT_TYPES[role.kind]
@@ -72,7 +74,7 @@ def _read(field: Field, value: Any) -> Any:
         return value
     if field.role.many:
         return [read_input(f"{field.name}[{position}]", item) for position, item in enumerate(value)]
-    if field.inline and value.kind == "a single value":
+    if (field.inline or field.role.kind == "table") and value.kind == "a single value":
         with within(field.name):
             return value.scalar()
     return read_input(field.name, value)

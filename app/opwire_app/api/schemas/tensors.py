@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, NonNegativeInt
 
 from opwire_app.api.schemas.envelope import left_undecoded
 from opwire_ops.core import dtypes
-from opwire_ops.core.names import STORED_NAME
+from opwire_ops.core.names import STORED_NAME, TABLE_PREFIX
 from opwire_ops.wire.values import Value
 
 Dtype = Annotated[str, Field(examples=list(dtypes.ALL))]
@@ -27,9 +27,9 @@ class TypedTensor(BaseModel):
 
 
 class StoredTensor(BaseModel):
-    """A tensor that the server keeps."""
+    """A tensor that the server keeps, or for a table's op, `tables/` and the name of an embedding table."""
 
-    ref: StoredName
+    ref: Annotated[str, Field(pattern=f"^(?:{TABLE_PREFIX})?{STORED_NAME}$")]
 
 
 UntypedTensor = Annotated[
@@ -37,3 +37,4 @@ UntypedTensor = Annotated[
     Field(description="A number or nested lists of them, which takes the dtype that the op needs."),
 ]
 Tensor = Annotated[Value, left_undecoded(TypedTensor | StoredTensor | UntypedTensor)]
+TableOrTensor = Annotated[Value, left_undecoded(StoredName | TypedTensor | StoredTensor | UntypedTensor)]
