@@ -34,10 +34,10 @@ def test_a_saved_graph_goes_from_keys_to_scores_and_follows_its_table(client, us
     stored = client.put("users", np.float32([1, 1, 0]))  # a tensor may have a table's name
     keys = ow.Placeholder("keys", "int64", [None])
     found, scores = ow.TableSearch("users", ow.TableLookup("users", keys) * stored, k=3)
-    client.save("similar", {"found": found, "scores": scores})
-    assert client.call("similar", {"keys": [-1]})["scores"].tolist() == [[6, 5]]
+    client.put_graph("similar", {"found": found, "scores": scores})
+    assert client.run_graph("similar", {"keys": [-1]})["scores"].tolist() == [[6, 5]]
     users.upsert([9], [[9, 9, 9]])
-    assert client.call("similar", {"keys": [-1]})["found"].tolist() == [[9, 2**40, -1]]
+    assert client.run_graph("similar", {"keys": [-1]})["found"].tolist() == [[9, 2**40, -1]]
     client.delete_graph("similar")
     client.delete("users")
 
@@ -73,7 +73,7 @@ def test_a_table_is_not_a_tensor_and_is_on_its_server(client, users):
     for attempt in (
         lambda: client.run(ow.Gather(table, [0])),
         lambda: client.run(ow.Neg(fed), feeds={"x": table}),
-        lambda: client.save("never", {"y": ow.Neg(table)}),
+        lambda: client.put_graph("never", {"y": ow.Neg(table)}),
     ):
         with pytest.raises(ow.InvalidArgument, match="is an embedding table, not a tensor"):
             attempt()

@@ -3,19 +3,21 @@
 The reply is encoded before the commit, so that nothing can fail once a write is made.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from opwire_app.service.jobs import Job
 from opwire_ops.autodiff.deferred import resolve, unresolved
+from opwire_ops.catalog.tables import check_uses
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import OpwireError
 from opwire_ops.core.memory import Lease
+from opwire_ops.core.names import table_in
 from opwire_ops.core.spec import Known, Spec
 from opwire_ops.graph import registry
 from opwire_ops.graph.feeds import stored_feeds
@@ -29,8 +31,11 @@ from opwire_ops.runtime.execution import execute
 from opwire_ops.runtime.kept import prepare
 from opwire_ops.runtime.planning import Plan
 from opwire_ops.runtime.warm_up import KernelSet, compile_kernels, kernels_for, uncompiled
+from opwire_ops.store.layout import TABLE
 from opwire_ops.store.store import Store
 from opwire_ops.store.transaction import Transaction
+from opwire_ops.tables.operands import LockedTable, Operand
+from opwire_ops.tables.parts import definition_in
 
 T = TypeVar("T")
 
@@ -80,7 +85,7 @@ async def compute(job: Job, computation: Computation, encode: Callable[[Outcome]
         run = job.run_or_inline if _is_bounded(job, planned) else job.run
         return await run(lambda: encode(_execute(job, computation, planned, {})[0]), planned.needs.cost)
 
-    transaction = job.store.transaction(reads.values(), computation.writes, job.deadline)
+    transaction = _transaction(job, reads.values(), computation.writes)
     draft = await job.run(partial(_plan_before_locking, job.store, computation, reads), planning_cost)
     await _compile(job, draft.needs.kernels if draft else set())
 
@@ -88,7 +93,7 @@ async def compute(job: Job, computation: Computation, encode: Callable[[Outcome]
         specs = _stored_specs(job.store, reads)
         planned = draft if draft and draft.specs == specs else _plan(computation, reads, specs)
         transaction.check_dtypes(planned.plan.into, planned.plan.inference.outputs)
-        stored = {key: transaction.read(name, scan=key in planned.needs.scanned) for key, name in reads.items()}
+        stored = {key: _read(transaction, name, scan=key in planned.needs.scanned) for key, name in reads.items()}
         outcome, written = _execute(job, computation, planned, stored)
         if not written:
             transaction.locks.release()
@@ -105,10 +110,12 @@ async def compute(job: Job, computation: Computation, encode: Callable[[Outcome]
 async def infer(job: Job, graph: Graph, into: Sequence[str | None] | None = None) -> list[Spec]:
     """The specs of the graph's outputs, which must also be fit to store under the names in `into`."""
     names, cost = [*graph.stored, *filter(None, into or ())], job.body_cost + NODE_COST * len(graph.nodes)
-    transaction = job.store.transaction(names, [], job.deadline)
+    transaction = _transaction(job, names, [])
 
     def under_the_locks() -> list[Spec]:
-        stored = {key_of(leaf): Known(transaction.read(name)) for name, leaf in graph.stored.items()}
+        values = {key_of(leaf): _read(transaction, name) for name, leaf in graph.stored.items()}
+        stored = {key: x.spec if isinstance(x, LockedTable) else Known(x) for key, x in values.items()}
+        check_uses(graph, {key for key, x in values.items() if isinstance(x, LockedTable)})
         specs = [Spec(x.dtype, x.shape) for x in Inference(_resolved(graph, stored), None, stored).outputs]
         transaction.check_dtypes(into or (), specs)
         return specs
@@ -124,12 +131,29 @@ def _stored_reads(computation: Computation) -> dict[Key, str]:
     return reads | {key_of(placeholder): feed.name for placeholder, feed in fed.items()}
 
 
+def _transaction(job: Job, reads: Collection[str], writes: Collection[str]) -> Transaction:
+    tensors = [name for name in reads if not table_in(name)]
+    return job.store.transaction(tensors, writes, job.deadline, tables=list(filter(None, map(table_in, reads))))
+
+
+def _read(transaction: Transaction, name: str, *, scan: bool = False) -> Operand:
+    if table := table_in(name):
+        return LockedTable(partial(transaction.read_table, table))
+    return transaction.read(name, scan=scan)
+
+
 def _stored_specs(store: Store, reads: Mapping[Key, str]) -> dict[Key, Spec]:
-    return {key: store.maps.tables.get(name).spec for key, name in reads.items()}
+    def spec_of(name: str) -> Spec:
+        if table := table_in(name):
+            return definition_in({"settings": store.maps.arrays(TABLE).get(table).array}).spec
+        return store.maps.tables.get(name).spec
+
+    return {key: spec_of(name) for key, name in reads.items()}
 
 
 def _plan(computation: Computation, reads: Mapping[Key, str], specs: dict[Key, Spec]) -> _Planned:
     graph = _resolved(computation.graph, specs)
+    check_uses(graph, {key for key, name in reads.items() if table_in(name)}, outputs_too=True)
     plan, data = prepare(graph.outputs, computation.feeds, computation.backend, specs, computation.into, reads)
     if (needs := _needs.get(plan)) is None:
         needs = _needs[plan] = _Needs(cost_of(plan), kernels_for(plan), scanned_by(plan))
@@ -162,7 +186,7 @@ async def _compile(job: Job, kernel_sets: set[KernelSet]) -> None:
 
 
 def _execute(
-    job: Job, computation: Computation, planned: _Planned, stored: Mapping[Key, Array]
+    job: Job, computation: Computation, planned: _Planned, stored: Mapping[Key, Any]
 ) -> tuple[Outcome, dict[str, Array | Patched]]:
     """The outcome, and the values that are to be written, by name."""
     plan, late = planned.plan, {**planned.data, **stored}

@@ -119,7 +119,7 @@ class TablePool(TableOp, name="table_pool"):
     ]
 
     def _infer(self, table: Spec, keys: Spec, offsets: Spec, weights: Spec | None) -> list[Spec]:
-        bags = pooled_bags(keys.shape, offsets.shape, weights and weights.shape, self.mode)
+        bags = pooled_bags(keys.shape, offsets.shape, weights.shape if weights else None, self.mode)
         return [Spec(table.dtype, (bags, _dim_of(table)))]
 
     def _read(self, loops: Loops, table: Operand, keys: Array, offsets: Array, weights: Array | None) -> list[Array]:
@@ -168,7 +168,7 @@ class TableSearch(TableOp, name="table_search"):
     _checks_deadline = True
 
     def _infer(self, table: Spec, queries: Spec, exclude: Spec | None) -> list[Spec]:
-        check_search(queries.shape, exclude and exclude.shape, self.k, self.metric)
+        check_search(queries.shape, exclude.shape if exclude else None, self.k, self.metric)
         check_width(queries.shape, _dim_of(table))
         size = table.shape[0]
         shape = (*queries.shape[:-1], None if size is None or exclude else min(size, self.k))
@@ -184,7 +184,7 @@ class TableSearch(TableOp, name="table_search"):
         count, k = queries.size // dim, min(self.k, size)
         own_keys = size if isinstance(table, np.ndarray) else 0
         arguments = 2 * queries.size + 2 * (0 if exclude is None else exclude.size)
-        return loops.nearest_scratch(dim, count, k) + 8 * (arguments + own_keys + 4 * count * k)
+        return loops.nearest_scratch(dim, count, k) + 8 * int(arguments + own_keys + 4 * count * k)
 
     def _work(self, table: Spec, queries: Spec, _: Spec | None) -> int:
         size = table.shape[0]
@@ -192,7 +192,8 @@ class TableSearch(TableOp, name="table_search"):
 
     def _vjp(self, _: Tensor, seed: Tensor) -> Gradients:
         rows, queries = wide(TableLookup(self.table, self[0])), ops.ExpandDims(wide(self.queries), -2)
-        by_queries, by_rows = rows, queries  # the slopes of each score
+        by_queries: Tensor = rows  # the slopes of each score
+        by_rows: Tensor = queries
         if self.metric == "l2":
             by_queries = ops.DivideNoNan(queries - rows, _length(queries - rows))
             by_rows = -by_queries
