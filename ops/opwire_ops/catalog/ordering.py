@@ -17,6 +17,7 @@ from opwire_ops.graph.fields import BArg, Data, IArg, IFlag, Index, Number, Scal
 from opwire_ops.graph.forms import Form
 from opwire_ops.graph.op import Example, Gradients, Op
 from opwire_ops.graph.tensors import Tensor, TensorLike
+from opwire_ops.kernels import threads
 from opwire_ops.reference.ranking import (
     absent_from,
     distinct_values,
@@ -148,15 +149,22 @@ class TopK(Op, name="top_k", onnx=["TopK"], tensorflow=["TopKV2"]):
         shape = (*x.shape[:-1], count)
         if 0 in shape:
             return [np.empty(shape, x.dtype), np.empty(shape, np.int64)]
-        indices = top_columns(x.reshape(-1, x.shape[-1]), count).reshape(shape)
-        return [np.take_along_axis(x, indices, -1), indices]
+        table = x.reshape(-1, x.shape[-1])
+        indices = np.empty((len(table), count), np.int64)
+
+        def choose(first: int, end: int) -> None:
+            indices[first:end] = top_columns(table[first:end], count)
+
+        threads.in_steps(len(table), max(1, ranking_span(count) // x.shape[-1]), choose)
+        return [np.take_along_axis(table, indices, 1).reshape(shape), indices.reshape(shape)]
 
     def _scratch(self, size: int, x: Array, k: Array) -> int:
         if not size:
             return 0
         rows: int = math.prod(x.shape[:-1])
         row_numbers = 8 * rows  # which `take_along_axis` makes
-        return top_columns_scratch((rows, x.shape[-1]), k.item(), x.itemsize) + row_numbers
+        busy = min(threads.count(), rows, 1 + 2 * x.size // ranking_span(k.item()))
+        return busy * top_columns_scratch((rows, x.shape[-1]), k.item(), x.itemsize) + row_numbers
 
     def _kernel_takes(self, x: Spec, k: Spec) -> bool:
         count, size = count_in("k", k), x.shape[-1]

@@ -8,10 +8,18 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from opwire_ops.kernels.intrinsics import intrinsic
+from opwire_ops.core.dtypes import Array
+from opwire_ops.kernels.intrinsics import LINE, address_of, intrinsic
+from opwire_ops.kernels.jit import inline
 from opwire_ops.kernels.lanes import Lanes, call_llvm, converted, llvm_name
 
 _INT32 = ir.IntType(32)
+
+
+@inline
+def aligned(room: Array) -> Array:
+    """`room` from its first whole cache line on. Lanes that straddle two lines take twice as long to read or write."""
+    return room[-address_of(room) % LINE // room.itemsize :]
 
 
 @intrinsic

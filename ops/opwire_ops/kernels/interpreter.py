@@ -12,16 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opwire_ops.core.dtypes import Array
-from opwire_ops.kernels import elementary, threads
+from opwire_ops.kernels import elementary
 from opwire_ops.kernels.elements import store
-from opwire_ops.kernels.floats import filled, read, read_some, write_some
+from opwire_ops.kernels.floats import aligned, filled, read, read_some, write_some
 from opwire_ops.kernels.folds import greater
-from opwire_ops.kernels.intrinsics import LINE, array_at, prefetch
+from opwire_ops.kernels.intrinsics import LINE, address_of, array_at, prefetch
 from opwire_ops.kernels.jit import Out, inline, kernel
 from opwire_ops.kernels.lanes import LANES, as_float64, magnitude, square_root, where
 from opwire_ops.kernels.programs import BLOCK, Code, Program
+from opwire_ops.kernels.team import Member, Team, ranges
 
 _WIDE = 2 * LANES  # arithmetic is so short that choosing the operation must be done less often
+_FLOAT32, _FLOAT64 = np.empty(0, np.float32), np.empty(0, np.float64)
 _SATURATED = 800.0  # this far from 0, a sigmoid is 0 or 1; clipping x there avoids 0 times infinity
 
 
@@ -38,29 +40,11 @@ def run(program: Program, inputs: Sequence[Array]) -> list[Array]:
     """The program's outputs, which all have the shape that its inputs broadcast to."""
     shape, sizes, strides, counts = _layout_of(*[x.shape for x in inputs])
     outputs = [np.empty(shape, dtype) for dtype in program.output_dtypes]
-    codes, constants, itemsizes, wanted = program.codes, program.constants, program.itemsizes, program.outputs
-
-    def work(first: int, end: int) -> None:  # it names the arrays, which so live as long as any thread uses them
-        addresses = np.array([x.ctypes.data for x in (*inputs, *outputs)])
-        places, registers = np.empty_like(itemsizes), np.empty(program.register_bytes // 8 + LINE)
-        narrow = registers.view(np.float32)
-        _run(
-            codes,
-            constants,
-            itemsizes,
-            wanted,
-            sizes,
-            strides,
-            counts,
-            addresses,
-            first,
-            end,
-            places,
-            narrow,
-            registers,
-        )
-
-    threads.share_out(-(-outputs[0].size // BLOCK), int(outputs[0].size * program.cost), work)
+    addresses = np.array([x.ctypes.data for x in (*inputs, *outputs)])
+    team = Team(-(-outputs[0].size // BLOCK), outputs[0].size * program.cost)
+    rooms = np.empty((team.seats, program.register_bytes + 8 * program.itemsizes.size + 2 * LINE), np.uint8)
+    tables = program.codes, program.constants, program.itemsizes, program.outputs
+    team.run(_run, *tables, sizes, strides, counts, addresses, rooms, _FLOAT32, _FLOAT64)
     return outputs
 
 
@@ -85,6 +69,7 @@ def _layout_of(*shapes: tuple[int, ...]) -> _Layout:
 
 @kernel
 def _run(
+    me: Member,
     codes: Array,
     constants: Array,
     itemsizes: Array,
@@ -93,55 +78,54 @@ def _run(
     strides: Array,
     counts: Array,
     addresses: Array,
-    first: int,
-    end: int,
-    places: Out,
+    rooms: Out,
     narrow: Out,
     wide: Out,
 ) -> None:
-    """Compute the blocks from `first` to `end`. `places` gets the address of each value's current block.
-
-    `narrow` and `wide` are the registers' memory as float32 and as float64, and lend `array_at` their types.
-    """
+    """`narrow` and `wide` only lend `array_at` their types, float32 and float64."""
+    room = aligned(rooms[me.seat])
+    places = room[: 8 * itemsizes.size].view(np.int64)  # the address of each value's current block
+    registers = address_of(aligned(room[8 * itemsizes.size :]))
     inputs, size = len(strides), counts[-1]
-    for at in range(first * BLOCK, end * BLOCK, BLOCK):
-        count, register = min(BLOCK, size - at), (np.int64(wide.ctypes.data) + LINE - 1) & -LINE
-        for value in range(places.size):
-            places[value] = register
-            register += itemsizes[value] * BLOCK
-        for value in range(inputs):
-            source, place, steps = addresses[value], places[value], strides[value]
-            if counts[value] == size and count == BLOCK:
-                places[value] = source + at * itemsizes[value]
-            elif at > first * BLOCK and counts[value] == 1:
-                continue  # its register is still full
-            elif itemsizes[value] == 4:
-                _broadcast(array_at(source, narrow), sizes, steps, at, count, array_at(place, narrow))
-            else:
-                _broadcast(array_at(source, wide), sizes, steps, at, count, array_at(place, wide))
-        for position in range(outputs.size if count == BLOCK else 0):
-            places[outputs[position]] = addresses[inputs + position] + at * itemsizes[outputs[position]]
+    for first, end in ranges(me):
+        for at in range(first * BLOCK, end * BLOCK, BLOCK):
+            count, register = min(BLOCK, size - at), registers
+            for value in range(places.size):
+                places[value] = register
+                register += itemsizes[value] * BLOCK
+            for value in range(inputs):
+                source, place, steps = addresses[value], places[value], strides[value]
+                if counts[value] == size and count == BLOCK:
+                    places[value] = source + at * itemsizes[value]
+                elif at > first * BLOCK and counts[value] == 1:
+                    continue  # its register is still full
+                elif itemsizes[value] == 4:
+                    _broadcast(array_at(source, narrow), sizes, steps, at, count, array_at(place, narrow))
+                else:
+                    _broadcast(array_at(source, wide), sizes, steps, at, count, array_at(place, wide))
+            for position in range(outputs.size if count == BLOCK else 0):
+                places[outputs[position]] = addresses[inputs + position] + at * itemsizes[outputs[position]]
 
-        for number in range(len(codes)):
-            code, left, right, result = codes[number, 0], codes[number, 1], codes[number, 2], inputs + number
-            x, y, z, a, b = places[left], places[right], places[result], constants[number, 0], constants[number, 1]
-            if code > Code.CAST:
-                _apply_function(code, a, b, array_at(x, narrow), count, array_at(z, narrow))
-            elif itemsizes[left] < itemsizes[result]:
-                _copy(array_at(x, narrow), 0, count, array_at(z, wide), 0)
-            elif itemsizes[left] > itemsizes[result]:
-                _copy(array_at(x, wide), 0, count, array_at(z, narrow), 0)
-            elif itemsizes[result] == 4:
-                _apply_arithmetic(code, a, b, array_at(x, narrow), array_at(y, narrow), count, array_at(z, narrow))
-            else:
-                _apply_arithmetic(code, a, b, array_at(x, wide), array_at(y, wide), count, array_at(z, wide))
+            for number in range(len(codes)):
+                code, left, right, result = codes[number, 0], codes[number, 1], codes[number, 2], inputs + number
+                x, y, z, a, b = places[left], places[right], places[result], constants[number, 0], constants[number, 1]
+                if code > Code.CAST:
+                    _apply_function(code, a, b, array_at(x, narrow), count, array_at(z, narrow))
+                elif itemsizes[left] < itemsizes[result]:
+                    _copy(array_at(x, narrow), 0, count, array_at(z, wide), 0)
+                elif itemsizes[left] > itemsizes[result]:
+                    _copy(array_at(x, wide), 0, count, array_at(z, narrow), 0)
+                elif itemsizes[result] == 4:
+                    _apply_arithmetic(code, a, b, array_at(x, narrow), array_at(y, narrow), count, array_at(z, narrow))
+                else:
+                    _apply_arithmetic(code, a, b, array_at(x, wide), array_at(y, wide), count, array_at(z, wide))
 
-        for position in range(0 if count == BLOCK else outputs.size):
-            place, target = places[outputs[position]], addresses[inputs + position]
-            if itemsizes[outputs[position]] == 4:
-                _copy(array_at(place, narrow), 0, count, array_at(target, narrow), at)
-            else:
-                _copy(array_at(place, wide), 0, count, array_at(target, wide), at)
+            for position in range(0 if count == BLOCK else outputs.size):
+                place, target = places[outputs[position]], addresses[inputs + position]
+                if itemsizes[outputs[position]] == 4:
+                    _copy(array_at(place, narrow), 0, count, array_at(target, narrow), at)
+                else:
+                    _copy(array_at(place, wide), 0, count, array_at(target, wide), at)
 
 
 @inline

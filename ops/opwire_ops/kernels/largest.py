@@ -7,11 +7,11 @@ root is the worst of the best so far.
 import numpy as np
 
 from opwire_ops.core.dtypes import Array
-from opwire_ops.kernels import threads
 from opwire_ops.kernels.floats import filled, read_some
 from opwire_ops.kernels.intrinsics import prefetch
 from opwire_ops.kernels.jit import Out, inline, kernel
 from opwire_ops.kernels.lanes import LANES, count_true, lane_at, lowest_bit, true_lanes
+from opwire_ops.kernels.team import Member, Team, ranges
 from opwire_ops.reference.ranking import ranking_span
 
 _AHEAD = 256  # elements to prefetch
@@ -23,7 +23,7 @@ def largest(table: Array, k: int) -> tuple[Array, Array]:
     pieces = max(1, width // ranking_span(k))  # so that threads can share a long row
     values, columns = np.empty((height, pieces * k), table.dtype), np.empty((height, pieces * k), np.int64)
     flat, best, places = table.ravel(), values.reshape(-1, k), columns.reshape(-1, k)
-    threads.share_out(len(best), table.size, lambda first, end: _largest(flat, width, pieces, first, end, best, places))
+    Team(len(best), 2 * table.size).run(_largest, flat, width, pieces, best, places)
     if pieces == 1:
         return values, columns
     values, winners = largest(values, k)  # equal values are still in the order of their columns
@@ -31,23 +31,24 @@ def largest(table: Array, k: int) -> tuple[Array, Array]:
 
 
 @kernel
-def _largest(table: Array, width: int, pieces: int, first: int, end: int, values: Out, columns: Out) -> None:
+def _largest(me: Member, table: Array, width: int, pieces: int, values: Out, columns: Out) -> None:
     k, span = values.shape[1], width // pieces
-    for number in range(first, end):
-        row, piece = divmod(number, pieces)
-        start, stop = piece * span, width if piece == pieces - 1 else (piece + 1) * span
-        line, best, places = table[row * width : row * width + stop], values[number], columns[number]
-        count = _fill_heap(line, start, best, places)
-        for last in range(count - 1, 0, -1):  # the worst goes to the end, each time
-            value, column = best[last], places[last]
-            best[last], places[last] = best[0], places[0]
-            _sink(best, places, last, value, column)
-        for column in range(start, stop):
-            if count == k:
-                break
-            if line[column] != line[column]:
-                best[count], places[count] = line[column], column
-                count += 1
+    for first, end in ranges(me):
+        for number in range(first, end):
+            row, piece = divmod(number, pieces)
+            start, stop = piece * span, width if piece == pieces - 1 else (piece + 1) * span
+            line, best, places = table[row * width : row * width + stop], values[number], columns[number]
+            count = _fill_heap(line, start, best, places)
+            for last in range(count - 1, 0, -1):  # the worst goes to the end, each time
+                value, column = best[last], places[last]
+                best[last], places[last] = best[0], places[0]
+                _sink(best, places, last, value, column)
+            for column in range(start, stop):
+                if count == k:
+                    break
+                if line[column] != line[column]:
+                    best[count], places[count] = line[column], column
+                    count += 1
 
 
 @inline

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from opwire_ops.core.dtypes import Array
-from opwire_ops.kernels import threads
 from opwire_ops.kernels.elementary import exp_of_negative, log1p
 from opwire_ops.kernels.elements import store
-from opwire_ops.kernels.floats import filled, read, read_some
-from opwire_ops.kernels.intrinsics import prefetch
+from opwire_ops.kernels.floats import aligned, filled, read, read_some
+from opwire_ops.kernels.intrinsics import LINE, prefetch
 from opwire_ops.kernels.jit import Out, inline, kernel
 from opwire_ops.kernels.lanes import (
     LANES,
@@ -31,20 +30,21 @@ from opwire_ops.kernels.strips import (
     strip_at,
     write_step,
 )
+from opwire_ops.kernels.team import Member, Team, ranges
 
 _KEPT_POWERS = 1 << 16  # a longer strip's exponentials would not stay in the cache, and are computed twice instead
 
 
 def softmax(lines: Array) -> Array:
     out = np.empty_like(lines)
-    room = min(lines.shape[1] * LANES, _KEPT_POWERS)
-    threads.share_out(count_strips(lines), 2 * lines.size, lambda a, b: _softmax(lines, a, b, np.empty(room), out))
+    team = Team(count_strips(lines), 4 * lines.size)
+    team.run(_softmax, lines, np.empty((team.seats, min(lines.shape[1] * LANES, _KEPT_POWERS) + LINE)), out)
     return out
 
 
 def log_softmax(lines: Array) -> Array:
     out = np.empty_like(lines)
-    threads.share_out(count_strips(lines), 2 * lines.size, lambda first, end: _log_softmax(lines, first, end, out))
+    Team(count_strips(lines), 4 * lines.size).run(_log_softmax, lines, out)
     return out
 
 
@@ -53,7 +53,7 @@ def standardize(lines: Array, gain: Array | None = None, bias: Array | None = No
     out = np.empty_like(lines)
     gains = np.empty(0, np.float32) if gain is None else gain
     biases = np.full_like(gains, -0.0) if bias is None else bias  # unlike 0.0, it changes no sign
-    threads.share_out(count_strips(lines), lines.size, lambda a, b: _standardize(lines, gains, biases, a, b, out))
+    Team(count_strips(lines), 2 * lines.size).run(_standardize, lines, gains, biases, out)
     return out
 
 
@@ -63,62 +63,70 @@ def _shifted(lines: Array, strip: Strip, i: int, top: Any) -> Any:
 
 
 @kernel
-def _softmax(lines: Array, first: int, end: int, powers: Out, out: Out) -> None:
-    for number in range(first, end):
-        strip = strip_at(lines, number, lines.shape[1])
-        top, totals, kept = as_float64(greatest(lines, strip, 1)), filled(powers, 0.0, LANES), 0
-        for i in range(strip.first, strip.end, strip.stride):
-            look_ahead(lines, strip, i)
-            prefetch(out, i, LANES)
-            power = exp_of_negative(_shifted(lines, strip, i, top))
-            totals += power
-            if kept < powers.size:
-                store(powers, kept, power)
-                kept += LANES
-        scale, taken = 1 / line_sums(strip, totals), 0
-        for i in range(strip.first, strip.end, strip.stride):
-            power = read(powers, taken, LANES) if taken < kept else exp_of_negative(_shifted(lines, strip, i, top))
-            look_ahead(out, strip, i)
-            write_step(out, strip, i, power * scale)
-            taken += LANES
+def _softmax(me: Member, lines: Array, rooms: Out, out: Out) -> None:
+    powers = aligned(rooms[me.seat])
+    for first, end in ranges(me):
+        for number in range(first, end):
+            strip = strip_at(lines, number, lines.shape[1])
+            top, totals, kept = as_float64(greatest(lines, strip, 1)), filled(powers, 0.0, LANES), 0
+            for i in range(strip.first, strip.end, strip.stride):
+                look_ahead(lines, strip, i)
+                prefetch(out, i, LANES)
+                power = exp_of_negative(_shifted(lines, strip, i, top))
+                totals += power
+                if kept + LANES <= powers.size:
+                    store(powers, kept, power)
+                    kept += LANES
+            scale, taken = 1 / line_sums(strip, totals), 0
+            for i in range(strip.first, strip.end, strip.stride):
+                power = read(powers, taken, LANES) if taken < kept else exp_of_negative(_shifted(lines, strip, i, top))
+                look_ahead(out, strip, i)
+                write_step(out, strip, i, power * scale)
+                taken += LANES
 
 
 @kernel
-def _log_softmax(lines: Array, first: int, end: int, out: Out) -> None:
-    for number in range(first, end):
-        strip = strip_at(lines, number, lines.shape[1])
-        top = as_float64(greatest(lines, strip, 1))
-        lesser = ties = repeated(0.0, top)
-        for i in range(strip.first, strip.end, strip.stride):
-            look_ahead(lines, strip, i)
-            prefetch(out, i, LANES)
-            shifted = _shifted(lines, strip, i, top)
-            lesser += where(shifted == 0, 0.0, exp_of_negative(shifted))
-            ties += where(shifted == 0, 1.0, 0.0)
-        # One power of 1 is left to log1p, since adding it to the sum would swamp small terms.
-        log_of_total = log1p(line_sums(strip, lesser) + (line_sums(strip, ties) - 1))
-        for i in range(strip.first, strip.end, strip.stride):
-            look_ahead(out, strip, i)
-            write_step(out, strip, i, _shifted(lines, strip, i, top) - log_of_total)
+def _log_softmax(me: Member, lines: Array, out: Out) -> None:
+    for first, end in ranges(me):
+        for number in range(first, end):
+            strip = strip_at(lines, number, lines.shape[1])
+            top = as_float64(greatest(lines, strip, 1))
+            lesser = ties = repeated(0.0, top)
+            for i in range(strip.first, strip.end, strip.stride):
+                look_ahead(lines, strip, i)
+                prefetch(out, i, LANES)
+                shifted = _shifted(lines, strip, i, top)
+                lesser += where(shifted == 0, 0.0, exp_of_negative(shifted))
+                ties += where(shifted == 0, 1.0, 0.0)
+            # One power of 1 is left to log1p, since adding it to the sum would swamp small terms.
+            log_of_total = log1p(line_sums(strip, lesser) + (line_sums(strip, ties) - 1))
+            for i in range(strip.first, strip.end, strip.stride):
+                look_ahead(out, strip, i)
+                write_step(out, strip, i, _shifted(lines, strip, i, top) - log_of_total)
 
 
 @kernel
-def _standardize(lines: Array, gains: Array, biases: Array, first: int, end: int, out: Out) -> None:
-    for number in range(first, end):
-        strip = strip_at(lines, number, lines.shape[1])
-        center = filled(lines, 0.0, LANES)
-        offset, variance = _moments(lines, strip, center)
-        if count_true(offset * offset > variance):  # the variance has cancelled, so measure again from near the mean
-            center = as_float32(offset)
+def _standardize(me: Member, lines: Array, gains: Array, biases: Array, out: Out) -> None:
+    for first, end in ranges(me):
+        for number in range(first, end):
+            strip = strip_at(lines, number, lines.shape[1])
+            center = filled(lines, 0.0, LANES)
             offset, variance = _moments(lines, strip, center)
-        scale, position = where(variance == 0, 0.0, 1 / square_root(variance)), 0
-        for i in range(strip.first, strip.end, strip.stride):
-            look_ahead(out, strip, i)
-            result = (as_float64(read_step(lines, strip, i, 0.0)) - as_float64(center) - offset) * scale
-            if gains.size:
-                result = multiply_add(result, _along_line(gains, strip, position), _along_line(biases, strip, position))
-            write_step(out, strip, i, result)
-            position += LANES if strip.is_row else 1
+            if count_true(
+                offset * offset > variance
+            ):  # the variance has cancelled, so measure again from near the mean
+                center = as_float32(offset)
+                offset, variance = _moments(lines, strip, center)
+            scale, position = where(variance == 0, 0.0, 1 / square_root(variance)), 0
+            for i in range(strip.first, strip.end, strip.stride):
+                look_ahead(out, strip, i)
+                result = (as_float64(read_step(lines, strip, i, 0.0)) - as_float64(center) - offset) * scale
+                if gains.size:
+                    result = multiply_add(
+                        result, _along_line(gains, strip, position), _along_line(biases, strip, position)
+                    )
+                write_step(out, strip, i, result)
+                position += LANES if strip.is_row else 1
 
 
 @inline

@@ -11,54 +11,64 @@ import numpy as np
 from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import threads
 from opwire_ops.kernels.elements import store
-from opwire_ops.kernels.floats import filled, read, read_some, write_some
+from opwire_ops.kernels.floats import aligned, filled, read, read_some, write_some
 from opwire_ops.kernels.intrinsics import LINE, prefetch
-from opwire_ops.kernels.jit import Out, inline, kernel
+from opwire_ops.kernels.jit import Out, inline, kernel, loop
 from opwire_ops.kernels.lanes import LANES, multiply_add
+from opwire_ops.kernels.team import Member, Team, ranges
 
 # All are set by benchmarks/minilm.py.
-_WIDTH = 64 if LANES == 32 else 16  # of a panel; the totals of six rows then take three quarters of the registers
+_WIDTH = 64 if LANES == 32 else 16  # of a panel; the totals of a tile's six rows then take most of the registers
 _HALF = _WIDTH // 2
 _DEPTH = 4096 // _WIDTH  # rows of a panel, which stays in the first-level cache
-_BAND = 192  # rows of the left matrix that one copy of a panel serves
-_SPAN = 768  # columns that go through the whole depth together, so that their totals stay in the second-level cache
+_TILE = 6  # rows of the left matrix that are multiplied by a panel at once
+_BAND, _SPAN = 192, 768  # the most rows and columns in a block of the result, which stays in the second-level cache
+_BLOCK_PRODUCTS = 1 << 26  # a deep block is made narrower, so that a deadline is noticed
 
 
 def product(left: Array, right: Array) -> Array:
     """`left @ right`, for matrices that are not empty. Each sum's order depends on the inner dimension alone."""
-    out = np.empty((len(left), right.shape[1]), np.float32)
-    blocks = -(-len(out) // _BAND) * -(-out.shape[1] // _WIDTH)
-
-    def work(first: int, end: int) -> None:
-        _multiply(left, right, first, end, np.empty(_DEPTH * _WIDTH + LINE, np.float32), out)
-
-    threads.share_out(blocks, (len(left) + 8) * right.size // 64, work)
+    height, (inner, width) = len(left), right.shape
+    band = _even_parts(height, _BAND, _TILE)
+    span = _even_parts(width, min(_SPAN, -(-width // threads.count()), _BLOCK_PRODUCTS // (band * inner)), _WIDTH)
+    team = Team(-(-height // band) * -(-width // span), (height + 8) * right.size // 16)
+    out, rooms = np.empty((height, width), np.float32), np.empty((team.seats, _DEPTH * _WIDTH + LINE), np.float32)
+    team.run(_multiply, left, right, band, span, rooms, out)
     return out
 
 
+def _even_parts(total: int, most: int, unit: int) -> int:
+    """The size, in whole units, of the fewest equal parts of `total` that have about `most` or less."""
+    parts = -(-total // max(most, unit))
+    return -(-total // (parts * unit)) * unit
+
+
 @kernel
-def _multiply(left: Array, right: Array, first: int, end: int, room: Out, out: Out) -> None:
-    """Compute the blocks of `out` from `first` to `end`, each of `_BAND` rows and `_WIDTH` columns."""
-    (height, inner), width = left.shape, right.shape[1]
-    panel, zeros = room[-np.int64(room.ctypes.data) % LINE // 4 :], filled(room, 0.0, _WIDTH)
-    panels = (width + _WIDTH - 1) // _WIDTH
-    while first < end:
-        band, skipped = divmod(first, panels)
-        count = min(end - first, panels - skipped, _SPAN // _WIDTH)
-        top, bottom, low, span = band * _BAND, min((band + 1) * _BAND, height), skipped * _WIDTH, count * _WIDTH
-        for start in range(0, inner, _DEPTH):
-            depth, fetched = min(_DEPTH, inner - start), 0
-            for column in range(low, low + span, _WIDTH):
-                for k in range(depth):
-                    store(panel, k * _WIDTH, read_some(right, (start + k) * width + column, width - column, zeros))
-                for row in range(top, bottom, 6):
-                    # The first two tiles of each panel fetch the next rows between them, in the order of memory.
-                    line, offset = divmod(fetched, span)
-                    pace = _HALF if row < top + 12 else 0
-                    ahead = ((start + depth + line) * width + low, offset, span, pace)
-                    _multiply_tile(left[row:bottom], start, depth, panel, right, ahead, out[row:bottom], column)
-                    fetched += pace * depth
-        first += count
+def _multiply(me: Member, left: Array, right: Array, band: int, span: int, rooms: Out, out: Out) -> None:
+    """Compute blocks of `out`, each of `band` rows and `span` columns."""
+    panel = aligned(rooms[me.seat])
+    for first, end in ranges(me):
+        for block in range(first, end):
+            down, across = divmod(block, (out.shape[1] + span - 1) // span)
+            rows = slice(down * band, (down + 1) * band)
+            _multiply_block(left[rows], right, across * span, span, panel, out[rows])
+
+
+@loop
+def _multiply_block(left: Array, right: Array, low: int, span: int, panel: Array, out: Array) -> None:
+    (inner, width), zeros = right.shape, filled(panel, 0.0, _WIDTH)
+    for start in range(0, inner, _DEPTH):
+        depth, fetched = min(_DEPTH, inner - start), 0
+        for column in range(low, min(low + span, width), _WIDTH):
+            for k in range(depth):
+                store(panel, k * _WIDTH, read_some(right, (start + k) * width + column, width - column, zeros))
+            for row in range(0, len(left), _TILE):
+                # Each panel's first two tiles fetch their share of the block's next rows, in the order of memory.
+                line, offset = divmod(fetched, span)
+                pace = _HALF if row < 2 * _TILE else 0
+                ahead = ((start + depth + line) * width + low, offset, span, pace)
+                _multiply_tile(left[row:], start, depth, panel, right, ahead, out[row:], column)
+                fetched += pace * depth
 
 
 @inline

@@ -81,4 +81,4 @@ class Program:
         self.output_dtypes = [kinds[output] for output in outputs]
         self.register_bytes = BLOCK * int(self.itemsizes.sum())
         # For each element, roughly, counted in elements that a kernel moves.
-        self.cost = sum(0.5 if each.operation.code <= Code.CAST else 2 for each in instructions)
+        self.cost = sum(1 if each.operation.code <= Code.CAST else 4 for each in instructions)
