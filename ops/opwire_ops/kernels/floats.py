@@ -3,6 +3,7 @@
 `i` counts an array's elements in C order, whatever its rank.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -10,13 +11,13 @@ from numba import types
 
 from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels.intrinsics import LINE, address_of, intrinsic
-from opwire_ops.kernels.jit import inline
+from opwire_ops.kernels.jit import loop
 from opwire_ops.kernels.lanes import Lanes, call_llvm, converted, llvm_name
 
 _INT32 = ir.IntType(32)
 
 
-@inline
+@loop
 def aligned(room: Array) -> Array:
     """`room` from its first whole cache line on. Lanes that straddle two lines take twice as long to read or write."""
     return room[-address_of(room) % LINE // room.itemsize :]
@@ -82,6 +83,21 @@ def write_some(_: Any, array: Any, i: Any, count: Any, lanes: Any) -> Any:
                 call_llvm(builder, f"masked.store.{llvm_name(stored)}.p0", ir.VoidType(), operands)
 
     return types.void(array, types.int64, types.int64, lanes), emit
+
+
+def _array_at(dtype: Any) -> Callable[..., Any]:
+    """An intrinsic that gives the floats at an address, as an array that can be indexed but has no size."""
+    kind = types.Array(dtype, 1, "C", aligned=False)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(kind)(context, builder)
+        array.data = builder.inttoptr(args[0], array.data.type)
+        return array._getvalue()
+
+    return intrinsic(lambda _, address: (kind(types.int64), emit))
+
+
+float32_at, float64_at = _array_at(types.float32), _array_at(types.float64)
 
 
 def _pointer(context: Any, builder: Any, array: Any, args: Any, lanes: Lanes) -> Any:

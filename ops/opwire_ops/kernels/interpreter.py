@@ -14,23 +14,21 @@ import numpy as np
 from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels import elementary
 from opwire_ops.kernels.elements import store
-from opwire_ops.kernels.floats import aligned, filled, read, read_some, write_some
+from opwire_ops.kernels.floats import aligned, filled, float32_at, float64_at, read, read_some, write_some
 from opwire_ops.kernels.folds import greater
-from opwire_ops.kernels.intrinsics import LINE, address_of, array_at, prefetch
-from opwire_ops.kernels.jit import Out, inline, kernel
+from opwire_ops.kernels.intrinsics import LINE, address_of, prefetch
+from opwire_ops.kernels.jit import Out, inline, kernel, loop
 from opwire_ops.kernels.lanes import LANES, as_float64, magnitude, square_root, where
-from opwire_ops.kernels.programs import BLOCK, Code, Program
+from opwire_ops.kernels.programs import BLOCK, Code, Program, Tables
 from opwire_ops.kernels.team import Member, Team, ranges
 
 _WIDE = 2 * LANES  # arithmetic is so short that choosing the operation must be done less often
-_FLOAT32, _FLOAT64 = np.empty(0, np.float32), np.empty(0, np.float64)
 _SATURATED = 800.0  # this far from 0, a sigmoid is 0 or 1; clipping x there avoids 0 times infinity
 
 
 class _Layout(NamedTuple):
     """How inputs broadcast to a result. Neighboring axes are merged wherever every input allows it."""
 
-    shape: tuple[int, ...]
     sizes: Array  # of the merged axes, the last one first
     strides: Array  # for each input, in elements, along those axes
     counts: Array  # of each input's elements, and then of the result's
@@ -38,18 +36,17 @@ class _Layout(NamedTuple):
 
 def run(program: Program, inputs: Sequence[Array]) -> list[Array]:
     """The program's outputs, which all have the shape that its inputs broadcast to."""
-    shape, sizes, strides, counts = _layout_of(*[x.shape for x in inputs])
+    shape, layout = _layout_of(*[x.shape for x in inputs])
     outputs = [np.empty(shape, dtype) for dtype in program.output_dtypes]
     addresses = np.array([x.ctypes.data for x in (*inputs, *outputs)])
     team = Team(-(-outputs[0].size // BLOCK), outputs[0].size * program.cost)
-    rooms = np.empty((team.seats, program.register_bytes + 8 * program.itemsizes.size + 2 * LINE), np.uint8)
-    tables = program.codes, program.constants, program.itemsizes, program.outputs
-    team.run(_run, *tables, sizes, strides, counts, addresses, rooms, _FLOAT32, _FLOAT64)
+    team.run(_run, program.tables, layout, addresses, np.empty((team.seats, program.room + 2 * LINE), np.uint8))
     return outputs
 
 
 @lru_cache(maxsize=256)
-def _layout_of(*shapes: tuple[int, ...]) -> _Layout:
+def _layout_of(*shapes: tuple[int, ...]) -> tuple[tuple[int, ...], _Layout]:
+    """The shape that inputs of these shapes broadcast to, and how."""
     shape = np.broadcast_shapes(*shapes)
     sizes: list[int] = []
     spans: list[list[bool]] = []  # for each merged axis, the inputs that do not broadcast along it
@@ -64,29 +61,16 @@ def _layout_of(*shapes: tuple[int, ...]) -> _Layout:
         sizes, spans = [1], [[False] * len(shapes)]
     own_sizes = np.where(np.transpose(spans), sizes, 1)
     strides = np.ascontiguousarray(np.where(own_sizes > 1, own_sizes.cumprod(1) // own_sizes, 0))
-    return _Layout(shape, np.array(sizes), strides, np.array([math.prod(each) for each in (*shapes, shape)]))
+    return shape, _Layout(np.array(sizes), strides, np.array([math.prod(each) for each in (*shapes, shape)]))
 
 
 @kernel
-def _run(
-    me: Member,
-    codes: Array,
-    constants: Array,
-    itemsizes: Array,
-    outputs: Array,
-    sizes: Array,
-    strides: Array,
-    counts: Array,
-    addresses: Array,
-    rooms: Out,
-    narrow: Out,
-    wide: Out,
-) -> None:
-    """`narrow` and `wide` only lend `array_at` their types, float32 and float64."""
+def _run(me: Member, program: Tables, layout: _Layout, addresses: Array, rooms: Out) -> None:
+    """`addresses` are those of the inputs and then of the outputs. `rooms` has each thread's working memory."""
+    itemsizes, outputs, inputs, size = program.itemsizes, program.outputs, len(layout.strides), layout.counts[-1]
     room = aligned(rooms[me.seat])
     places = room[: 8 * itemsizes.size].view(np.int64)  # the address of each value's current block
     registers = address_of(aligned(room[8 * itemsizes.size :]))
-    inputs, size = len(strides), counts[-1]
     for first, end in ranges(me):
         for at in range(first * BLOCK, end * BLOCK, BLOCK):
             count, register = min(BLOCK, size - at), registers
@@ -94,38 +78,46 @@ def _run(
                 places[value] = register
                 register += itemsizes[value] * BLOCK
             for value in range(inputs):
-                source, place, steps = addresses[value], places[value], strides[value]
-                if counts[value] == size and count == BLOCK:
-                    places[value] = source + at * itemsizes[value]
-                elif at > first * BLOCK and counts[value] == 1:
-                    continue  # its register is still full
-                elif itemsizes[value] == 4:
-                    _broadcast(array_at(source, narrow), sizes, steps, at, count, array_at(place, narrow))
-                else:
-                    _broadcast(array_at(source, wide), sizes, steps, at, count, array_at(place, wide))
-            for position in range(outputs.size if count == BLOCK else 0):
-                places[outputs[position]] = addresses[inputs + position] + at * itemsizes[outputs[position]]
+                if layout.counts[value] == size and count == BLOCK:
+                    places[value] = addresses[value] + at * itemsizes[value]
+                elif layout.counts[value] > 1 or at == first * BLOCK:  # a single number stays in its register
+                    _fill_register(places[value], itemsizes[value], addresses[value], layout, value, at, count)
+            if count == BLOCK:
+                for position, value in enumerate(outputs):
+                    places[value] = addresses[inputs + position] + at * itemsizes[value]
+            for number in range(len(program.codes)):
+                _apply(program, number, inputs + number, places, count)
+            if count < BLOCK:
+                for position, value in enumerate(outputs):
+                    target = addresses[inputs + position] + at * itemsizes[value]
+                    _copy(float32_at(places[value]), 0, count * itemsizes[value] // 4, float32_at(target), 0)
 
-            for number in range(len(codes)):
-                code, left, right, result = codes[number, 0], codes[number, 1], codes[number, 2], inputs + number
-                x, y, z, a, b = places[left], places[right], places[result], constants[number, 0], constants[number, 1]
-                if code > Code.CAST:
-                    _apply_function(code, a, b, array_at(x, narrow), count, array_at(z, narrow))
-                elif itemsizes[left] < itemsizes[result]:
-                    _copy(array_at(x, narrow), 0, count, array_at(z, wide), 0)
-                elif itemsizes[left] > itemsizes[result]:
-                    _copy(array_at(x, wide), 0, count, array_at(z, narrow), 0)
-                elif itemsizes[result] == 4:
-                    _apply_arithmetic(code, a, b, array_at(x, narrow), array_at(y, narrow), count, array_at(z, narrow))
-                else:
-                    _apply_arithmetic(code, a, b, array_at(x, wide), array_at(y, wide), count, array_at(z, wide))
 
-            for position in range(0 if count == BLOCK else outputs.size):
-                place, target = places[outputs[position]], addresses[inputs + position]
-                if itemsizes[outputs[position]] == 4:
-                    _copy(array_at(place, narrow), 0, count, array_at(target, narrow), at)
-                else:
-                    _copy(array_at(place, wide), 0, count, array_at(target, wide), at)
+@loop
+def _fill_register(register: int, itemsize: int, source: int, layout: _Layout, value: int, at: int, count: int) -> None:
+    if itemsize == 4:
+        _broadcast(float32_at(source), layout.sizes, layout.strides[value], at, count, float32_at(register))
+    else:
+        _broadcast(float64_at(source), layout.sizes, layout.strides[value], at, count, float64_at(register))
+
+
+@loop
+def _apply(program: Tables, number: int, result: int, places: Array, count: int) -> None:
+    """Run the instruction of this number on the current block."""
+    code, left, right = program.codes[number, 0], program.codes[number, 1], program.codes[number, 2]
+    a, b = program.constants[number, 0], program.constants[number, 1]
+    taken, given = program.itemsizes[left], program.itemsizes[result]
+    x, y, z = places[left], places[right], places[result]
+    if code > Code.CAST:
+        _apply_function(code, a, b, float32_at(x), count, float32_at(z))
+    elif taken < given:
+        _copy(float32_at(x), 0, count, float64_at(z), 0)
+    elif taken > given:
+        _copy(float64_at(x), 0, count, float32_at(z), 0)
+    elif given == 4:
+        _apply_arithmetic(code, a, b, float32_at(x), float32_at(y), count, float32_at(z))
+    else:
+        _apply_arithmetic(code, a, b, float64_at(x), float64_at(y), count, float64_at(z))
 
 
 @inline

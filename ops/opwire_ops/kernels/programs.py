@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import Array
 
 BLOCK = 512  # elements that go through the whole program at a time; set by benchmarks/dense.py
 
@@ -63,6 +64,15 @@ class Instruction(NamedTuple):
     dtype: str
 
 
+class Tables(NamedTuple):
+    """A program as the arrays that the kernel reads."""
+
+    codes: Array  # for each instruction, its code and its two operands, which are the same if it has one
+    constants: Array  # for each instruction
+    itemsizes: Array  # for each value
+    outputs: Array
+
+
 class Program:
     """Instructions on values that broadcast together. The values are numbered: the inputs, and then each result.
 
@@ -74,11 +84,13 @@ class Program:
 
     def __init__(self, inputs: Sequence[str], instructions: Sequence[Instruction], outputs: Sequence[int]) -> None:
         kinds = [dtypes.NUMPY[dtype] for dtype in (*inputs, *(each.dtype for each in instructions))]
-        self.itemsizes = np.array([kind.itemsize for kind in kinds])
-        self.codes = np.array([(each.operation.code, each.operands[0], each.operands[-1]) for each in instructions])
-        self.constants = np.array([(each.operation.a, each.operation.b) for each in instructions], np.float64)
-        self.outputs = np.array(outputs)
+        self.tables = Tables(
+            np.array([(each.operation.code, each.operands[0], each.operands[-1]) for each in instructions], np.int64),
+            np.array([(each.operation.a, each.operation.b) for each in instructions], np.float64),
+            np.array([kind.itemsize for kind in kinds]),
+            np.array(outputs),
+        )
         self.output_dtypes = [kinds[output] for output in outputs]
-        self.register_bytes = BLOCK * int(self.itemsizes.sum())
+        self.room = sum(BLOCK * kind.itemsize + 8 for kind in kinds)  # bytes for each value's register and address
         # For each element, roughly, counted in elements that a kernel moves.
         self.cost = sum(1 if each.operation.code <= Code.CAST else 4 for each in instructions)

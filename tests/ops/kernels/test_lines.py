@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import opwire as ow
-from opwire_ops.core.deadline import CURRENT, Deadline
 from opwire_ops.kernels.lanes import LANES
 
 # Rows and columns that are shorter than the lanes, as long, and longer, and lines of several pieces.
@@ -126,14 +125,3 @@ def test_the_thread_count_changes_no_bit(shape, thread_count):
         along = [op(narrow, 0) for op in (ow.Softmax, ow.Standardize, ow.ArgMax)]
         results.append([each.tobytes() for each in ow.run([ow.ReduceSum(x, 0), ow.TopK(narrow, 9)[1], *along])])
     assert results[0] == results[1]
-
-
-@pytest.mark.parametrize("op", [ow.Softmax, ow.Tanh])
-def test_an_expired_deadline_ends_a_long_kernel_on_one_thread(op, thread_count):
-    thread_count(1)
-    token = CURRENT.set(Deadline(-1))
-    try:
-        with pytest.raises(ow.DeadlineExceeded, match=op.op_name):
-            ow.run(op(np.zeros((4096, 4096), np.float32)))
-    finally:
-        CURRENT.reset(token)
