@@ -32,7 +32,6 @@ class _OfLogits(Op):
     axis: IArg = -1
 
     _function: ClassVar[Callable[[Array], Array]]
-    _kernel_elements = DENSE_KERNEL_ELEMENTS // 4
 
     def _infer(self, x: Spec) -> list[Spec]:
         axis_of(self.axis, len(x.shape))
@@ -55,6 +54,9 @@ class _OfLogits(Op):
             return 0
         logits = self._grouped(x)
         return BYTES_PER_LOGIT * largest_block(len(logits), logits[0].size)
+
+    def _kernel_elements(self) -> int:
+        return DENSE_KERNEL_ELEMENTS // 4
 
     def _kernel_takes(self, x: Spec) -> bool:
         return x.dtype == "float32"
@@ -153,11 +155,13 @@ class XwPlusB(Formula, name="xw_plus_b"):
 class _Standardizing(RealFormula):
     """The base of `Standardize` and `LayerNorm`. Their formulas are the twins of a kernel for float32."""
 
-    _kernel_elements = DENSE_KERNEL_ELEMENTS // 4
     _unlike_nd4j = "ND4J requires `axes`, and standardizes NaN and infinities to 0; here they give NaN."
 
     def _sorted_axes(self, rank: int) -> list[int]:
         return sorted(axes_of(self.properties["axes"] or -1, rank))
+
+    def _kernel_elements(self) -> int:
+        return DENSE_KERNEL_ELEMENTS // 4
 
     def _kernel_takes(self, x: Spec, *_: Spec | None) -> bool:
         return x.dtype == "float32" and is_run(self._sorted_axes(len(x.shape)))

@@ -69,7 +69,6 @@ class Matmul(
     beta: TArg = 0.0
 
     _checks_deadline = True
-    _kernel_elements = DENSE_KERNEL_ELEMENTS
     examples = [
         Example(x=[[1, 2], [3, 0]], y=[5, 6], result=[17, 15]),
         Example(x=[[1, 2]], y=[[3, 4], [0, 1], [1, 1]], transpose_y=1, alpha=2, result=[[22, 4, 6]]),
@@ -107,19 +106,27 @@ class Matmul(
             z *= self.alpha if floats else np.array(int(self.alpha) % 2**64).astype(dtype)
         return [(z.mT if self.transpose_z and min(x.ndim, y.ndim) > 1 else z).astype(dtype, copy=False)]
 
+    def _kernel_elements(self) -> int:
+        return DENSE_KERNEL_ELEMENTS
+
     def _kernel_takes(self, x: Spec, y: Spec) -> bool:
-        """Whether rows of float32 meet one matrix, as in a dense layer, which nearly fills the kernel's panels."""
-        is_plain = not (self.transpose_x or self.transpose_y or self.transpose_z)
-        if not (is_plain and x.dtype == "float32" and len(y.shape) == 2 and size_of(x.shape[:-1]) != 1):
+        """Whether float32 rows meet one matrix, or a matrix for each of theirs, which suits the kernel's panels."""
+        if self.transpose_x or self.transpose_y or self.transpose_z or x.dtype != "float32" or len(y.shape) < 2:
             return False
-        return y.shape[1] is not None and (y.shape[1] % _PANEL == 0 or y.shape[1] > 3 * _PANEL)
+        if (width := y.shape[-1]) is None:
+            return False
+        if len(y.shape) == 2:
+            return size_of(x.shape[:-1]) != 1 and (width % _PANEL == 0 or width > 3 * _PANEL)
+        is_paired = x.shape[:-2] == y.shape[:-2] and None not in x.shape
+        return is_paired and x.shape[-2] != 1 and width % (_PANEL // 2) == 0
 
     def _kernel(self, x: Array, y: Array) -> list[Array]:
         from opwire_ops.kernels.product import product
 
         if not (x.size and y.size):
             return self._compute(x, y)
-        z = product(x.reshape(-1, len(y)), y)
+        matrices = y.reshape(-1, *y.shape[-2:])
+        z = product(x.reshape(len(matrices), -1, x.shape[-1]), matrices)
         if self.alpha != 1:
             z *= self.alpha
         return [z.reshape(*x.shape[:-1], -1)]

@@ -128,7 +128,6 @@ class TopK(Op, name="top_k", onnx=["TopK"], tensorflow=["TopKV2"]):
     sorted: BArg = True
 
     _num_outputs = 2
-    _kernel_elements = DENSE_KERNEL_ELEMENTS // 4
     _forms = [Form(), Form(i_args=["sorted", "k"])]
     _unlike_nd4j = (
         "Without `sorted`, ND4J gives the values in the order of their indices. Two iArgs are read as ND4J's Java "
@@ -165,6 +164,9 @@ class TopK(Op, name="top_k", onnx=["TopK"], tensorflow=["TopKV2"]):
         row_numbers = 8 * rows  # which `take_along_axis` makes
         busy = min(threads.count(), rows, 1 + 2 * x.size // ranking_span(k.item()))
         return busy * top_columns_scratch((rows, x.shape[-1]), k.item(), x.itemsize) + row_numbers
+
+    def _kernel_elements(self) -> int:
+        return DENSE_KERNEL_ELEMENTS // 4
 
     def _kernel_takes(self, x: Spec, k: Spec) -> bool:
         count, size = count_in("k", k), x.shape[-1]

@@ -95,7 +95,6 @@ class Op(Tensor):
     _num_outputs: ClassVar[int] = 1  # -1 means that `_output_count` tells
     _counted_by: ClassVar[str] = ""  # the argument that gives the number of outputs, if one does
     _checks_deadline: ClassVar[bool] = False  # it stops by itself, so it may start however great its `_work`
-    _kernel_elements: ClassVar[int] = 0  # the backend `auto` uses NumPy if all its tensors have fewer
     _fields: ClassVar[dict[str, Field]]
     _optional_inputs: ClassVar[set[str]]
     _argument_names: ClassVar[list[str]]
@@ -125,6 +124,10 @@ class Op(Tensor):
     def _kernel_takes(self, *inputs: Any) -> bool:
         """Optional: whether `_kernel` takes inputs of these specs, whose dimensions may be open."""
         return True
+
+    def _kernel_elements(self) -> int:
+        """Optional: the backend `auto` uses `_kernel` only if one of the op's tensors has this many elements."""
+        return 0
 
     def _scratch(self, size: int, *inputs: Any) -> int:
         """Optional: the working memory of `_compute`, which is reserved before the op runs.

@@ -1,7 +1,8 @@
 """Running a `Program` a block at a time, so that the values between its instructions never leave the cache.
 
 Each value has a register, which holds one block. An output, and an input that does not broadcast, is used where it lies
-instead, unless the block is the short last one. The kernel gets addresses, so one signature serves every program.
+instead, unless the block ends part of the way through the lanes. The kernel gets addresses, so one signature
+serves every program.
 """
 
 import math
@@ -18,7 +19,7 @@ from opwire_ops.kernels.floats import aligned, filled, float32_at, float64_at, r
 from opwire_ops.kernels.folds import greater
 from opwire_ops.kernels.intrinsics import LINE, address_of, prefetch
 from opwire_ops.kernels.jit import Out, inline, kernel, loop
-from opwire_ops.kernels.lanes import LANES, as_float64, magnitude, square_root, where
+from opwire_ops.kernels.lanes import LANES, as_float64, magnitude, square_root, sum_across, where
 from opwire_ops.kernels.programs import BLOCK, Code, Program, Tables
 from opwire_ops.kernels.team import Member, Team, ranges
 
@@ -39,7 +40,7 @@ def run(program: Program, inputs: Sequence[Array]) -> list[Array]:
     shape, layout = _layout_of(*[x.shape for x in inputs])
     outputs = [np.empty(shape, dtype) for dtype in program.output_dtypes]
     addresses = np.array([x.ctypes.data for x in (*inputs, *outputs)])
-    team = Team(-(-outputs[0].size // BLOCK), outputs[0].size * program.cost)
+    team = Team(-(-outputs[0].size // program.tables.block), outputs[0].size * program.cost)
     team.run(_run, program.tables, layout, addresses, np.empty((team.seats, program.room + 2 * LINE), np.uint8))
     return outputs
 
@@ -72,22 +73,23 @@ def _run(me: Member, program: Tables, layout: _Layout, addresses: Array, rooms: 
     places = room[: 8 * itemsizes.size].view(np.int64)  # the address of each value's current block
     registers = address_of(aligned(room[8 * itemsizes.size :]))
     for first, end in ranges(me):
-        for at in range(first * BLOCK, end * BLOCK, BLOCK):
-            count, register = min(BLOCK, size - at), registers
+        for at in range(first * program.block, end * program.block, program.block):
+            count, register = min(program.block, size - at), registers
+            in_place = count % _WIDE == 0
             for value in range(places.size):
                 places[value] = register
-                register += itemsizes[value] * BLOCK
+                register += itemsizes[value] * program.register
             for value in range(inputs):
-                if layout.counts[value] == size and count == BLOCK:
+                if layout.counts[value] == size and in_place:
                     places[value] = addresses[value] + at * itemsizes[value]
-                elif layout.counts[value] > 1 or at == first * BLOCK:  # a single number stays in its register
+                elif layout.counts[value] > 1 or at == first * program.block:  # a single number stays in its register
                     _fill_register(places[value], itemsizes[value], addresses[value], layout, value, at, count)
-            if count == BLOCK:
+            if in_place:
                 for position, value in enumerate(outputs):
                     places[value] = addresses[inputs + position] + at * itemsizes[value]
             for number in range(len(program.codes)):
                 _apply(program, number, inputs + number, places, count)
-            if count < BLOCK:
+            if not in_place:
                 for position, value in enumerate(outputs):
                     target = addresses[inputs + position] + at * itemsizes[value]
                     _copy(float32_at(places[value]), 0, count * itemsizes[value] // 4, float32_at(target), 0)
@@ -108,7 +110,11 @@ def _apply(program: Tables, number: int, result: int, places: Array, count: int)
     a, b = program.constants[number, 0], program.constants[number, 1]
     taken, given = program.itemsizes[left], program.itemsizes[result]
     x, y, z = places[left], places[right], places[result]
-    if code > Code.CAST:
+    if code == Code.ROW_SUM and given == 4:
+        _sum_rows(float32_at(x), int(a), b, count, float32_at(z))
+    elif code == Code.ROW_SUM:
+        _sum_rows(float64_at(x), int(a), b, count, float64_at(z))
+    elif code >= Code.EXP:
         _apply_function(code, a, b, float32_at(x), count, float32_at(z))
     elif taken < given:
         _copy(float32_at(x), 0, count, float64_at(z), 0)
@@ -127,6 +133,22 @@ def _copy(source: Array, start: int, count: int, out: Array, at: int) -> None:
 
 
 @inline
+def _repeat(number: float, count: int, out: Array, at: int) -> None:
+    for i in range(0, count, LANES):
+        write_some(out, at + i, count - i, filled(out, number, LANES))
+
+
+@inline
+def _sum_rows(x: Array, width: int, divisor: float, count: int, out: Array) -> None:
+    zeros = filled(x, 0.0, LANES)
+    for row in range(0, count, width):
+        totals = as_float64(zeros)
+        for i in range(0, width, LANES):
+            totals += as_float64(read_some(x, row + i, width - i, zeros))
+        _repeat(sum_across(totals) / divisor, width, out, row)
+
+
+@inline
 def _broadcast(source: Array, sizes: Array, strides: Array, at: int, count: int, out: Array) -> None:
     """Write `count` elements of the broadcast `source`, from `at` on, a run along the last axis at a time."""
     row, column = divmod(at, sizes[0])
@@ -140,8 +162,7 @@ def _broadcast(source: Array, sizes: Array, strides: Array, at: int, count: int,
         if strides[0]:
             _copy(source, start, run, out, done)
         else:
-            for i in range(0, run, LANES):
-                write_some(out, done + i, run - i, filled(source, source[start], LANES))
+            _repeat(source[start], run, out, done)
         row, column, done = row + 1, 0, done + run
 
 

@@ -27,12 +27,17 @@ _BLOCK_PRODUCTS = 1 << 26  # a deep block is made narrower, so that a deadline i
 
 
 def product(left: Array, right: Array) -> Array:
-    """`left @ right`, for matrices that are not empty. Each sum's order depends on the inner dimension alone."""
-    height, (inner, width) = len(left), right.shape
+    """`left @ right`, for equal batches of matrices that are not empty. Only the inner dimension sets a sum's order."""
+    (batch, height, inner), width = left.shape, right.shape[2]
     band = _even_parts(height, _BAND, _TILE)
-    span = _even_parts(width, min(_SPAN, -(-width // threads.count()), _BLOCK_PRODUCTS // (band * inner)), _WIDTH)
-    team = Team(-(-height // band) * -(-width // span), (height + 8) * right.size // 16)
-    out, rooms = np.empty((height, width), np.float32), np.empty((team.seats, _DEPTH * _WIDTH + LINE), np.float32)
+    span = _even_parts(
+        width, min(_SPAN, -(-batch * width // threads.count()), _BLOCK_PRODUCTS // (band * inner)), _WIDTH
+    )
+    team = Team(batch * -(-height // band) * -(-width // span), (height + 8) * right.size // 16)
+    out, rooms = (
+        np.empty((batch, height, width), np.float32),
+        np.empty((team.seats, _DEPTH * _WIDTH + LINE), np.float32),
+    )
     team.run(_multiply, left, right, band, span, rooms, out)
     return out
 
@@ -49,9 +54,10 @@ def _multiply(me: Member, left: Array, right: Array, band: int, span: int, rooms
     panel = aligned(rooms[me.seat])
     for first, end in ranges(me):
         for block in range(first, end):
-            down, across = divmod(block, (out.shape[1] + span - 1) // span)
+            rest, across = divmod(block, (out.shape[2] + span - 1) // span)
+            matrix, down = divmod(rest, (out.shape[1] + band - 1) // band)
             rows = slice(down * band, (down + 1) * band)
-            _multiply_block(left[rows], right, across * span, span, panel, out[rows])
+            _multiply_block(left[matrix][rows], right[matrix], across * span, span, panel, out[matrix][rows])
 
 
 @loop

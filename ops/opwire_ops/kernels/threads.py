@@ -92,11 +92,6 @@ def shares(elements: int, each: int = 4) -> int:
     return max(1, min(_count * each, elements // GRAIN)) if _count > 1 else 1
 
 
-def share_out(total: int, elements: int, work: Work) -> None:
-    """`in_parts`, for work as long as moving this many `elements`, in parts short enough for a deadline to end it."""
-    in_parts(total, max(shares(elements), elements >> 24), work)
-
-
 def in_parts(total: int, parts: int, work: Work) -> None:
     """`in_steps`, in at most `parts` equal steps."""
     in_steps(total, max(1, -(-total // parts)), work)

@@ -92,7 +92,8 @@ class Plan:
         if into and stored:
             self._mark_patches(stored)
         fuse_pooling(self.steps, map(key_of, graph.outputs))
-        self.steps = chained(self.steps, map(key_of, graph.outputs))
+        if uses_numba(backend):
+            self.steps = chained(self.steps, map(key_of, graph.outputs))
         self._schedule_frees()
 
     @cached_property
@@ -131,7 +132,7 @@ class Plan:
         if not (node._has_kernel() and node._kernel_takes(*node._for_hooks(specs))):
             return False
         sizes = [size_of(spec.shape) for spec in (*specs, *results)]
-        return self._asked_backend == "numba" or any(size is None or size >= node._kernel_elements for size in sizes)
+        return self._asked_backend == "numba" or any(size is None or size >= node._kernel_elements() for size in sizes)
 
     def plan_formula(self, node: Formula, specs: Sequence[Spec]) -> "Plan":
         """The plan of a formula's body. Its late values are the formula's operands."""

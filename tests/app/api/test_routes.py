@@ -29,7 +29,7 @@ def test_every_op_by_route_and_by_descriptor(server, op, example, media):
     body = {"op": instance.descriptor, "inputs": instance.input_arguments}
     reply = server.ask("/exec", body, media)
     assert reply == server.ask(f"/ops/{op.op_name}", example.fields, media)
-    assert reply["backend"] == op.schema["backends"][-1]
+    assert reply["backend"] == ("numpy" if instance._kernel_elements() else op.schema["backends"][-1])
     for tensor, expected in zip(reply["outputs"], opwire.run(list(instance)), strict=True):
         assert_same(unpacked(tensor), expected)
     inferred = server.ask("/infer", body, media)

@@ -42,7 +42,7 @@ def test_an_operation_gives_what_numpy_gives(op, dtype):
 
 
 def test_every_code_is_tested():
-    assert {op(**op.examples[0].fields)._operation().code for op in OPS} == set(Code) - {Code.CAST}
+    assert {op(**op.examples[0].fields)._operation().code for op in OPS} == set(Code) - {Code.CAST, Code.ROW_SUM}
 
 
 @pytest.mark.parametrize(("source", "target"), [("float32", "float64"), ("float64", "float32")])

@@ -9,13 +9,15 @@ from opwire_ops.kernels.product import product
 @pytest.mark.parametrize(("inner", "width"), [(1, 1), (3, 64), (65, 63), (300, 850)])
 def test_small_whole_numbers_multiply_exactly(height, inner, width):
     random = np.random.default_rng(0)
-    left, right = (random.integers(-9, 9, shape).astype(np.float32) for shape in ((height, inner), (inner, width)))
+    left, right = (
+        random.integers(-9, 9, shape).astype(np.float32) for shape in ((2, height, inner), (2, inner, width))
+    )
     np.testing.assert_array_equal(product(left, right), left @ right, strict=True)
 
 
 def test_a_nan_stays_in_its_row_and_column():
-    left, right = np.ones((9, 70), np.float32), np.ones((70, 70), np.float32)
-    left[8, 69], right[1, 0] = np.nan, np.inf
+    left, right = np.ones((1, 9, 70), np.float32), np.ones((1, 70, 70), np.float32)
+    left[0, 8, 69], right[0, 1, 0] = np.nan, np.inf
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(product(left, right), left @ right)
 
@@ -29,3 +31,10 @@ def test_a_layer_is_accurate_and_the_same_on_any_threads_and_in_any_batch(thread
     thread_count(5)
     np.testing.assert_array_equal(ow.run(ow.Matmul(x, w, alpha=0.5)), result)
     np.testing.assert_array_equal(ow.run(ow.Matmul(x[1, 7:9], w, alpha=0.5)), result[1, 7:9])
+
+
+@pytest.mark.parametrize("batch", [(2, 3), (3,), (2, 1), (1, 3), ()])
+def test_batches_pair_up_or_broadcast(batch):
+    random = np.random.default_rng(2)
+    x, y = (random.integers(-9, 9, shape).astype(np.float32) for shape in ((2, 3, 5, 7), (*batch, 7, 64)))
+    np.testing.assert_array_equal(ow.run(ow.Matmul(x, y), backend="numba"), x @ y, strict=True)

@@ -6,6 +6,7 @@ import pytest
 import opwire as ow
 from opwire_ops.core.memory import Budget, Lease
 from opwire_ops.graph.graph import Graph
+from opwire_ops.kernels.programs import MAX_ROW
 from opwire_ops.runtime.chains import MAX_LINKS
 from opwire_ops.runtime.execution import execute
 from opwire_ops.runtime.planning import Plan
@@ -33,7 +34,7 @@ def random_graph(random):
         elif kind == 8:
             values.append(ow.Cast(binary(ow.Cast(recent(), "float64"), 0.1), "float32"))
         else:
-            values.append(recent() - ow.ReduceMean(recent(), -1, keep_dims=True))
+            values.append(random.choice([ow.ReduceMean, ow.ReduceSum])(recent(), random.choice([0, -1, -1]), True))
     return [values[-1], *(value for value in values if random.random() < 0.1)]
 
 
@@ -54,6 +55,16 @@ def test_a_chain_needs_memory_for_its_result_alone():
     assert lease.held == X.nbytes
     with pytest.raises(ow.TooLarge):
         execute(Plan(graph, backend="numpy"), Lease(Budget(X.nbytes)))
+
+
+@pytest.mark.parametrize("width", [1, 5, 64, 384, 700, 2048, 2049])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_normalization_written_in_parts_is_one_chain(width, dtype):
+    x = np.random.default_rng(0).standard_normal((3, 50, width)).astype(dtype)
+    deviation = x - ow.ReduceMean(x, -1, keep_dims=True)
+    result = deviation / ow.Sqrt(ow.ReduceMean(ow.Square(deviation), -1, keep_dims=True) + 1e-5) * x[0, 0]
+    assert (len(Plan(Graph([result]), backend="numba").steps) == 1) == (width <= MAX_ROW)
+    np.testing.assert_allclose(ow.run(result, backend="numba"), ow.run(result, backend="numpy"), rtol=1e-13, atol=1e-14)
 
 
 def test_an_error_names_the_last_op_of_the_chain():

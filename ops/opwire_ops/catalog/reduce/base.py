@@ -98,11 +98,12 @@ class Reduce(Op):
 class KernelReduce(Reduce):
     """A reduction that has a kernel for float32 and float64."""
 
-    _kernel_elements = 4 * DENSE_KERNEL_ELEMENTS
-
     def _kernel_function(self, x: Array, axes: tuple[int, ...]) -> Results:
         """As `_function`, on Numba. `x` is not empty, and has an axis."""
         raise NotImplementedError
+
+    def _kernel_elements(self) -> int:
+        return 4 * DENSE_KERNEL_ELEMENTS
 
     def _kernel_takes(self, x: Spec) -> bool:
         return x.dtype in ("float32", "float64") and len(x.shape) > 0
