@@ -30,12 +30,13 @@ def read_ratings(path: Path) -> pd.DataFrame:
         raise ValueError(f"expected the columns user, movie, rating and time, but it starts with {first_line[:80]!r}")
     ratings = pd.DataFrame({name: columns.iloc[:, 0].str.strip() for name, columns in found.items()})
     ratings = ratings[(ratings != "").any(axis=1)]  # a spreadsheet may end in rows of empty cells
-    if (incomplete := (ratings == "").any(axis=1)).any():
-        raise ValueError(f"rating {incomplete.idxmax() + 1} lacks a user, a movie or a time")
-    in_seconds = ratings.time.str.isdecimal().all()
-    return ratings.assign(
-        time=ratings.time.astype(int) if in_seconds else pd.to_datetime(ratings.time, format="ISO8601")
-    )
+    times = pd.to_numeric(ratings.time, errors="coerce")
+    if times.isna().all():
+        times = pd.to_datetime(ratings.time, format="ISO8601", errors="coerce")
+    if (unusable := (ratings == "").any(axis=1) | times.isna()).any():
+        number = unusable.idxmax() + 1
+        raise ValueError(f"rating {number} lacks a user, a movie, or a time in seconds or as in 2005-04-02 23:53:47")
+    return ratings.assign(time=times)
 
 
 def find_ratings(folder: Path) -> Path | zipfile.Path:

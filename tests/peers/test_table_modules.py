@@ -7,6 +7,7 @@ import sys
 import uuid
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.nn import functional
@@ -133,6 +134,8 @@ def test_inputs_of_every_shape(create, freeze):
     for rows in matrix, matrix.T, matrix[0, 0], matrix[:0], matrix[None]:
         assert_close(embedding(KEYS[rows]), weight[rows])
     assert_close(torch.from_numpy(table.lookup(list(KEYS))), weight)
+    assert_close(embedding(KEYS.numpy()), weight)
+    assert_close(bag([0, -1], [0], pd.Series([2, 4])), weight[:1] + 2 * weight[1:2])
     assert_close(bag(KEYS[matrix]), weight[matrix].mean(1))
     assert_close(bag(KEYS[matrix[:, :0]]), torch.zeros(2, DIM))
     assert_close(bag(none, torch.tensor([0])), torch.zeros(1, DIM))
@@ -183,6 +186,14 @@ def test_a_module_has_its_tables_dtype_and_sums_repeats_in_full(create, dtype):
         assert output.dtype == EmbeddingBag(table, freeze=True)(keys).dtype == getattr(torch, dtype)
         output.sum().backward()
     assert table.lookup(0).tolist() == [-8192] * DIM
+
+
+def test_a_compiled_model_learns(create):
+    table = create(init=ow.Zeros())
+    for module in Embedding(table), EmbeddingBag(table):
+        model = torch.compile(torch.nn.Sequential(module, torch.nn.Tanh()), backend="eager")
+        model(torch.tensor([[table.size()]])).sum().backward()
+    assert table.lookup([0, 1]).tolist() == [[-1] * DIM] * 2
 
 
 def learn(module):
