@@ -35,7 +35,7 @@ from opwire_ops.store.layout import TABLE
 from opwire_ops.store.store import Store
 from opwire_ops.store.transaction import Transaction
 from opwire_ops.tables.operands import LockedTable, Operand
-from opwire_ops.tables.parts import definition_in
+from opwire_ops.tables.parts import definition_of
 
 T = TypeVar("T")
 
@@ -81,13 +81,13 @@ async def compute(job: Job, computation: Computation, encode: Callable[[Outcome]
     is_saved = computation.feeds is not None  # so its constants are in a mapped file, and reading them may wait
     if not (reads or computation.writes or is_saved):
         planned = await job.run_or_inline(partial(_plan, computation, {}, {}), planning_cost)
-        await _compile(job, planned.needs.kernels)
+        await compile_ahead(job, planned.needs.kernels)
         run = job.run_or_inline if _is_bounded(job, planned) else job.run
         return await run(lambda: encode(_execute(job, computation, planned, {})[0]), planned.needs.cost)
 
     transaction = _transaction(job, reads.values(), computation.writes)
     draft = await job.run(partial(_plan_before_locking, job.store, computation, reads), planning_cost)
-    await _compile(job, draft.needs.kernels if draft else set())
+    await compile_ahead(job, draft.needs.kernels if draft else set())
 
     def under_the_locks() -> tuple[T, dict[str, Array | Patched]]:
         specs = _stored_specs(job.store, reads)
@@ -145,7 +145,7 @@ def _read(transaction: Transaction, name: str, *, scan: bool = False) -> Operand
 def _stored_specs(store: Store, reads: Mapping[Key, str]) -> dict[Key, Spec]:
     def spec_of(name: str) -> Spec:
         if table := table_in(name):
-            return definition_in({"settings": store.maps.arrays(TABLE).get(table).array}).spec
+            return definition_of(store.maps.arrays(TABLE).get(table).array).spec
         return store.maps.tables.get(name).spec
 
     return {key: spec_of(name) for key, name in reads.items()}
@@ -180,7 +180,8 @@ def _is_bounded(job: Job, planned: _Planned) -> bool:
     )
 
 
-async def _compile(job: Job, kernel_sets: set[KernelSet]) -> None:
+async def compile_ahead(job: Job, kernel_sets: set[KernelSet]) -> None:
+    """Compiles those that are not compiled yet. It comes before any lock is taken."""
     for kernels in uncompiled(kernel_sets):
         await job.run_in(job.service.admission.compiler, partial(compile_kernels, kernels))
 

@@ -8,31 +8,33 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from opwire_app.service import storage
 from opwire_app.service.batching import change_table
 from opwire_app.service.jobs import Job
-from opwire_app.service.pipeline import _compile as compile_ahead
+from opwire_app.service.pipeline import compile_ahead
 from opwire_app.service.tables import Export, Fields, export_block_rows
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import AlreadyExists, Overloaded, show
 from opwire_ops.core.memory import Lease
 from opwire_ops.reference.blocks import blocks
 from opwire_ops.reference.nearest import Matches
+from opwire_ops.store.disk import file_size
 from opwire_ops.store.layout import PART, TABLE
 from opwire_ops.tables import compiling, writes
 from opwire_ops.tables.arguments import Bags, Queries, rows_for
 from opwire_ops.tables.definition import Definition
 from opwire_ops.tables.loops import on_numba
-from opwire_ops.tables.parts import Changes, Parts, build, counts_in, definition_in
+from opwire_ops.tables.parts import Changes, Parts, build, counts_in, definition_in, definition_of
 from opwire_ops.tables.table import KEY_BYTES, Table
 
 T = TypeVar("T")
 
 _KEY_COST = 64  # of finding one key
+_CONVERSION_COST = 4  # of rounding one value to another dtype
 
 
 class _Glance(NamedTuple):
@@ -72,7 +74,7 @@ class StoredTables:
 
     async def definition(self, job: Job, name: str) -> Definition:
         """The table's definition, without a wait for its writers."""
-        return await job.on_disk(lambda: definition_in({"settings": job.store.maps.arrays(TABLE).get(name).array}))
+        return await job.on_disk(lambda: definition_of(job.store.maps.arrays(TABLE).get(name).array))
 
     async def listing(self, job: Job) -> list[Fields]:
         return await job.on_disk(partial(job.store.listing, TABLE, _summary))
@@ -156,12 +158,12 @@ class StoredTables:
         return await _remove(job, name, lambda table: writes.evict(table, time.time() - idle_seconds))
 
 
-async def _glance(job: Job, name: str, kernels: Callable[[Array], list[Any]]) -> _Glance:
+async def _glance(job: Job, name: str, kernels: Callable[[Array], None]) -> _Glance:
     """Also compiles these kernels for the table's dtype."""
 
     def glance() -> _Glance:
-        parts = {part: job.store.maps.arrays(PART[part]).get(name).array for part in ("settings", "counts")}
-        return _Glance(definition_in(parts), int(parts["counts"].ravel()[:1].sum()))
+        definition = definition_of(job.store.maps.arrays(TABLE).get(name).array)
+        return _Glance(definition, file_size(job.store.root / PART["rows"].file(name)) // definition.row_bytes)
 
     seen = await job.on_disk(glance)
     await compile_ahead(job, {(kernels, seen.definition.dtype)})
@@ -185,7 +187,7 @@ async def _write(
     definition, _ = await _glance(job, name, compiling.writing)
     count = values.size // definition.dim
     job.lease.reserve(writes.scratch(definition, count), "the rows that it changes")
-    request = await job.run_or_inline(partial(checked, definition), values.size)
+    request = await job.run_or_inline(partial(checked, definition), _CONVERSION_COST * values.size)
     cost = (_KEY_COST + definition.record_bytes) * count
     return await change_table(job, name, _write_in_turn, _Write(definition, request, job.lease), cost)
 

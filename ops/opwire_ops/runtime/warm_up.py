@@ -27,9 +27,10 @@ from opwire_ops.reference.reductions import Fold, Reduction
 from opwire_ops.runtime.chains import Chain
 from opwire_ops.runtime.local import run
 from opwire_ops.runtime.planning import Plan, Step
+from opwire_ops.tables import compiling
 
-# Some kernels: a function that makes the ops that use them, and the dtype of the one element that it is given.
-KernelSet: TypeAlias = tuple[Callable[[Array], list[Op]], str]
+# Some kernels: a function that calls them or makes ops that do, and the dtype of the one element that it is given.
+KernelSet: TypeAlias = tuple[Callable[[Array], list[Op] | None], str]
 
 _compiled: set[KernelSet] = set()
 
@@ -110,6 +111,11 @@ def _multiplying(x: Array) -> list[Op]:
 
 _WORDS = ("uint8", "uint16", "uint32", "uint64")  # rows are copied as words, whatever their dtype
 _FOR_FLOATS = (_summing, _folding, _sharing_ties, _multiplying_others, _merging, _ranking, _digamma)
+_FOR_TABLES: dict[type[Op], Callable[[Array], None]] = {
+    ops.TableLookup: compiling.looking_up,
+    ops.TablePool: compiling.pooling,
+    ops.TableSearch: compiling.searching,
+}
 _COMMON: list[KernelSet] = [
     *((_locating, index) for index in ("int64", "int32")),
     *((_taking, word) for word in _WORDS),
@@ -136,6 +142,8 @@ def _kernels_of(step: Step) -> list[KernelSet]:
     words = [word for word in _WORDS if dtypes.NUMPY[word].itemsize >= dtypes.NUMPY[dtype].itemsize]
     indexing: list[KernelSet] = [*indices, *((_taking, word) for word in words)]
     reduction: Reduction | None = getattr(node, "_reduction", None)
+    if for_tables := _FOR_TABLES.get(type(node)):
+        return [(for_tables, dtype)]
     if isinstance(node, RowGather):
         return indexing
     if step.fused:
@@ -173,7 +181,7 @@ def compile_kernels(kernels: KernelSet) -> None:
     """Compiles them, or loads them from the disk cache, unless that is done."""
     if kernels not in _compiled:
         make_ops, dtype = kernels
-        run(make_ops(np.ones(1, dtypes.NUMPY[dtype])), backend="numba")
+        run(make_ops(np.ones(1, dtypes.NUMPY[dtype])) or [], backend="numba")
         _compiled.add(kernels)
 
 

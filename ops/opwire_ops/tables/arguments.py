@@ -8,7 +8,7 @@ import numpy as np
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, ShapeMismatch, show, suggest
-from opwire_ops.core.spec import Dim, Shape, agree, text
+from opwire_ops.core.spec import Dim, Shape, agree, concrete, text
 from opwire_ops.reference.blocks import blocks
 from opwire_ops.reference.nearest import Matches, Metric
 from opwire_ops.reference.reductions import MAX, MEAN, SQRT_N, SUM, Reduction
@@ -34,7 +34,7 @@ def pooled_bags(keys: Shape, offsets: Shape | None, weights: Shape | None, mode:
 
 
 class Bags(NamedTuple):
-    """What to pool. Bag `i` has the flat `keys` from `bounds[i]` to `bounds[i + 1]`."""
+    """What to pool. Bag `i` has the flat `keys` from `bounds[i]` to `bounds[i + 1]`. Weights are float64."""
 
     keys: Array
     bounds: Array
@@ -46,7 +46,8 @@ class Bags(NamedTuple):
         """Checks the arguments of `pool`, of which `keys` are int64 already."""
         pooled_bags(keys.shape, _shape(offsets), _shape(weights), mode)
         bounds = np.arange(len(keys) + 1) * keys.shape[1] if offsets is None else _bounds(offsets, len(keys))
-        return cls(keys.ravel(), bounds, None if weights is None else _floats("weights", weights).ravel(), MODES[mode])
+        factors = None if weights is None else _converted("weights", weights, "float64").ravel()
+        return cls(keys.ravel(), bounds, factors, MODES[mode])
 
 
 def _bounds(offsets: Array, count: int) -> Array:
@@ -97,7 +98,8 @@ class Queries(NamedTuple):
     def results(self, matches: Matches, dtype: str) -> tuple[Array, Array]:
         """The keys and the scores of each vector's matches, as many as every vector has."""
         found = int((matches.merits > -np.inf).all(axis=0).sum())
-        keys, merits = (each[:, :found].reshape(*self.vectors.shape[:-1], found) for each in matches)
+        shape = concrete((*self.vectors.shape[:-1], found))
+        keys, merits = (each[:, :found].reshape(shape) for each in matches)
         with np.errstate(over="ignore"):
             return keys.copy(), (np.sqrt(-merits) if self.metric is Metric.L2 else merits).astype(dtype)
 
@@ -111,8 +113,7 @@ def rows_for(keys: Array, label: str, values: Array, dim: int, dtype: str) -> Ar
 
 def finite(label: str, values: Array, dtype: str) -> Array:
     """`values` in `dtype`. Raises `InvalidArgument` if one is not finite there."""
-    with np.errstate(all="ignore"):
-        converted = np.asarray(dtypes.convert(_floats(label, values), dtype), order="C")
+    converted = _converted(label, values, dtype)
     if (position := first_non_finite(converted)) is not None:
         where = [int(i) for i in np.unravel_index(position, values.shape)]
         raise InvalidArgument(f"{label}{where} = {values.flat[position]}, expected a finite {dtype} value")
@@ -129,11 +130,17 @@ def first_non_finite(values: Array) -> int | None:
     return None
 
 
-def _floats(label: str, values: Array) -> Array:
-    """The values as float32 or float64, whichever holds them."""
+def _converted(label: str, values: Array, dtype: str) -> Array:
+    """The values, contiguous and in a float dtype. Converting them in blocks needs no memory beside the result."""
     if values.dtype == bool:
         raise DtypeMismatch(f"{label} is bool, but its dtype must be numeric")
-    return np.asarray(values, np.float32 if values.itemsize < 4 or values.dtype == np.float32 else np.float64)
+    if values.dtype == dtypes.NUMPY[dtype]:
+        return np.asarray(values, order="C")
+    flat, converted = values.ravel(), np.empty(values.size, dtypes.NUMPY[dtype])
+    with np.errstate(all="ignore"):
+        for block in blocks(values.size):
+            converted[block] = dtypes.convert(flat[block].astype(np.float64, copy=False), dtype)
+    return converted.reshape(values.shape)
 
 
 def _one_of(label: str, name: str, known: Mapping[str, T]) -> T:

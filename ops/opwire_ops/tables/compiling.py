@@ -4,8 +4,6 @@ Each function takes one element of the table's dtype. Arguments reach the kernel
 there is nothing more that a request could make a server compile.
 """
 
-from typing import Any
-
 import numpy as np
 
 from opwire_ops.core import dtypes
@@ -23,37 +21,31 @@ _DIMS = (1, 2, 4)  # rows are copied in the largest words that fit them
 _MANY_QUERIES = 16
 
 
-def finding(x: Array) -> list[Any]:
+def finding(x: Array) -> None:
     _tiny_table(x).contains(_KEYS)
-    return []
 
 
-def looking_up(x: Array) -> list[Any]:
+def looking_up(x: Array) -> None:
     for dim in _DIMS:
         _tiny_table(x, dim).lookup(_KEYS)
-    return []
 
 
-def pooling(x: Array) -> list[Any]:
+def pooling(x: Array) -> None:
     looking_up(x)
     table, keys = _tiny_table(x), _KEYS[None]
     for mode in MODES:
         table.pool(Bags.of(keys, mode=mode))
-    for dtype in np.float32, np.float64:
-        table.pool(Bags.of(keys, weights=np.ones(keys.shape, dtype)))
-    return []
+    table.pool(Bags.of(keys, weights=np.ones(keys.shape)))
 
 
-def searching(x: Array) -> list[Any]:
+def searching(x: Array) -> None:
     _tiny_table(x).search(Queries.of(np.ones((_MANY_QUERIES, 1))))
-    return []
 
 
-def writing(x: Array) -> list[Any]:
+def writing(x: Array) -> None:
     for dim in _DIMS:
         table = _tiny_table(x, dim)
         write(table, [Step(_KEYS, np.ones((len(_KEYS), dim), table.definition.wide_dtype))], now=0)
-    return []
 
 
 def _tiny_table(x: Array, dim: int = 1) -> Table:

@@ -4,13 +4,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
-import numpy as np
-
-from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
-from opwire_ops.reference import descent, initial_rows, key_index, nearest
+from opwire_ops.reference import descent, initial_rows, key_index, nearest, pooling
 from opwire_ops.reference.addresses import Addresses
-from opwire_ops.reference.reductions import Reduction, combine
 
 
 class Loops(NamedTuple):
@@ -26,20 +22,13 @@ class Loops(NamedTuple):
     nearest_scratch: Callable[[int, int, int], int]
 
 
-def _pool(reduction: Reduction, matrix: Array, rows: Array, bounds: Array, weights: Array | None) -> Array:
-    bags = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
-    picked = matrix[rows].astype(np.float64) * (1 if weights is None else weights[:, None])
-    pooled = combine(reduction, Addresses(bags, (len(bounds) - 1, matrix.shape[1]), segments=True), picked)
-    return dtypes.convert(pooled, dtypes.name_of(matrix.dtype))
-
-
 ON_NUMPY = Loops(
     key_index.find,
     key_index.free_slots,
     lambda matrix, rows: matrix.take(rows, axis=0, mode="clip"),
     initial_rows.initial_rows,
     descent.descend,
-    _pool,
+    pooling.pool,
     nearest.nearest,
     nearest.nearest_scratch,
 )
@@ -48,7 +37,7 @@ ON_NUMPY = Loops(
 @cache
 def on_numba() -> Loops:
     """The kernels. They are imported here so that `import opwire` does not load Numba."""
-    from opwire_ops.kernels import descent, initial_rows, key_index, moves, nearest
+    from opwire_ops.kernels import descent, initial_rows, key_index, moves, nearest, pooling
 
     return Loops(
         key_index.find,
@@ -56,7 +45,7 @@ def on_numba() -> Loops:
         lambda matrix, rows: moves.take(matrix, Addresses(rows, matrix.shape, segments=True)),
         initial_rows.initial_rows,
         descent.descend,
-        _pool,
+        pooling.pool,
         nearest.nearest,
         nearest.nearest_scratch,
     )

@@ -83,9 +83,13 @@ def build_index(keys: Array) -> tuple[Array, int]:
             return index, salt
 
 
+def definition_of(settings: Array) -> Definition:
+    """The definition in a table's part `settings`. Raises `InvalidArgument` if it is damaged."""
+    return _parse(settings.tobytes())[0]
+
+
 def definition_in(parts: Parts) -> Definition:
-    """The table's definition. Raises `InvalidArgument` if it is damaged."""
-    return _parse(parts["settings"].tobytes())[0]
+    return definition_of(parts["settings"])
 
 
 def counts_in(parts: Parts) -> Counts:

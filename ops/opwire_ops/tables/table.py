@@ -8,6 +8,7 @@ import numpy as np
 
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.memory import Budget, Lease
+from opwire_ops.core.spec import concrete
 from opwire_ops.reference.key_index import homes_of
 from opwire_ops.reference.nearest import Matches
 from opwire_ops.tables.arguments import Bags, Queries, check_width
@@ -39,8 +40,8 @@ class Table:
 
     def lookup(self, keys: Array) -> Array:
         with self._holding(KEY_BYTES * keys.size, "finding the keys"):
-            flat = keys.ravel()
-            return self.read(flat, self.find(flat)[0]).reshape(*keys.shape, self.definition.dim)
+            flat, shape = keys.ravel(), concrete((*keys.shape, self.definition.dim))
+            return self.read(flat, self.find(flat)[0]).reshape(shape)
 
     def read(self, keys: Array, numbers: Array) -> Array:
         """The rows with these numbers, and the key's initial row where a number is negative."""

@@ -42,7 +42,7 @@ class Upsert(NamedTuple):
 
 def scratch(definition: Definition, count: int) -> int:
     """The bytes that a caller reserves for writing so many keys: checked values, a draft, and the journal's record."""
-    return count * (KEY_BYTES + 8 * definition.dim + 2 * definition.record_bytes)
+    return count * (KEY_BYTES + 4 * definition.record_bytes)
 
 
 def write(table: Table, writes: Sequence[Step | Upsert], now: float) -> tuple[Changes, list[int]]:

@@ -33,7 +33,9 @@ def read_keys(value: Value) -> Array:
         value.allowance.lease.reserve(_PYTHON_INTEGER_BYTES * tensor.values.size, "a list of keys")
         text = bytes(value.raw)
         return as_keys(msgspec.json.decode(text.replace(b'"', b"")) if is_json else msgspec.msgpack.decode(text))
-    return as_keys(_values(tensor))
+    if (keys := _values(tensor)).dtype != np.int64:
+        value.allowance.lease.reserve(8 * keys.size, "the keys as int64")
+    return as_keys(keys)
 
 
 def _with_data(value: Value) -> Array | Untyped:

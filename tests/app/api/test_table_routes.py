@@ -158,6 +158,7 @@ def test_keys_count_by_their_bits_however_they_are_written_and_come_back_as_stri
         ("search", {"queries": [1, "NaN"]}, "invalid_argument", "queries[1] = nan"),
         ("search", {"queries": [1, 2], "k": -1}, "invalid_argument", "k is -1"),
         ("search", {"queries": [[1, 2]], "exclude": [[1], [2]]}, "shape_mismatch", "exclude has shape [2, 1]"),
+        ("lookup", {"keys": {"dtype": "int8", "shape": [2**59, 0], "data": []}}, "invalid_argument", "past 2^60"),
         ("export", {"keys": [1]}, "invalid_argument", "unknown field 'keys'"),
     ],
 )
@@ -240,6 +241,8 @@ def test_a_request_past_the_room_on_disk_or_in_memory_is_refused_and_changes_not
         post("lookup", keys=many),
         post("pool", keys=many, offsets=[0]),
         post("pool", keys=[], offsets=[0] * 5000),
+        post("pool", keys=packed(np.empty((2**31, 0), np.int64))),
+        post("contains", keys=packed(np.zeros(2**21, np.int8))),
         post("search", queries=packed(np.ones((400, 1024), np.float32))),
     ):
         assert refusal(response) == (413, "too_large")

@@ -140,3 +140,8 @@ def test_bags_pool_held_and_unseen_rows_alike(backend, held):
             np.testing.assert_allclose(table.pool(keys, offsets, given, mode), expected, rtol=1e-7)
     np.testing.assert_array_equal(table.pool(keys.reshape(2, 3)), table.pool(keys, np.array([0, 3])))
     assert table.pool(np.empty((2, 0), int)).tolist() == [[0] * 5] * 2
+
+
+def test_narrow_weights_lose_nothing_of_a_float64_table():
+    table = InMemory(2, dtype="float64")
+    np.testing.assert_array_equal(table.pool([[4]], weights=np.float32([[3]])), 3 * table.lookup([4]))

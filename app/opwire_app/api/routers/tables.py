@@ -102,7 +102,8 @@ async def pool_rows(
     body: Annotated[schemas.PoolRequest, Depends(Body(schemas.PoolRequest, _KEYS | {"offsets": [0]}))],
 ) -> Response:
     """Gives one row for each bag of keys, as torch's `embedding_bag` does. An empty bag gives zeros."""
-    bags = await job.run_or_inline(body.bags, job.body_cost)
+    job.lease.reserve(size := body.checked_bytes(), "the bags")
+    bags = await job.run_or_inline(body.bags, size)
     return await _answer(request, job, rows=await tables.pool(job, name, bags))
 
 
@@ -115,7 +116,8 @@ async def search_table(
     body: Annotated[schemas.SearchRequest, Depends(Body(schemas.SearchRequest, {"queries": _ROWS, "k": 5}))],
 ) -> Response:
     """Gives the best rows for each query, exactly. Ties go to the lower key."""
-    queries = await job.run_or_inline(body.checked, job.body_cost)
+    job.lease.reserve(size := 8 * body.queries.size, "the queries as float64")
+    queries = await job.run_or_inline(body.checked, size)
     matches, dtype = await tables.search(job, name, queries)
     keys, scores = await job.run_or_inline(partial(queries.results, matches, dtype), 4 * matches.keys.size)
     return await _answer(request, job, keys=keys, scores=scores)

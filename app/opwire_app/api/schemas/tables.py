@@ -111,6 +111,11 @@ class PoolRequest(KeysRequest):
     mode: Annotated[Single[str], Field(json_schema_extra={"enum": list(MODES)})] | None = None
     """By default `sum`."""
 
+    def checked_bytes(self) -> int:
+        """The memory that `bags` takes. A matrix of no keys may still have any number of bags."""
+        bags = sum(self.keys.shape[:-1]) if self.offsets is None else self.offsets.size
+        return int(24 * bags + (0 if self.weights is None else 8 * self.weights.size))
+
     def bags(self) -> Bags:
         return Bags.of(**{name: getattr(self, name) for name in self.model_fields_set})
 
