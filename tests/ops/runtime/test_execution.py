@@ -40,8 +40,9 @@ def hungry_ops(dtype):
     yield from (ow.TopK(x, SIZE), ow.TopK(x[:, None], 1), ow.Unique(x), ow.Cast(ids / 2, dtype))
     yield from (ow.TopK(x, 5), ow.TopK(x, SIZE // 20), ow.TopK(np.zeros_like(x), 5), ow.TopK(np.zeros_like(square), 5))
     cube = x.reshape(64, 64, 64)
-    for op in ow.ReduceProd, ow.ReduceStdev, ow.ReduceLogSumExp, ow.Percentile, ow.ArgMax, ow.All:
+    for op in ow.ReduceProd, ow.ReduceStdev, ow.ReduceLogSumExp, ow.Percentile, ow.ArgMax, ow.All, ow.ReduceNorm2:
         yield from (op(x), op(x[:, None], 1), op(square, 0), op(cube, (0, 2)))
+    yield from (ow.Softmax(x), ow.LayerNorm(cube[None], x[:64], x[:64], (1, 2, 3)), ow.TopK(square, 100))
     yield from (ow.CumSum(x, exclusive=True), ow.CumSum(cube, (0, 2), exclusive=True, reverse=True))
     yield from (op(data, 0, descending=True) for op in (ow.Sort, ow.ArgSort) for data in (x, x.reshape(-1, 2)))
     yield from (ow.ListDiff(x, x[:1]), ow.ListDiff(x[:1], x), ow.HistogramFixedWidth(x[: SIDE * 64], [0, 1]))
