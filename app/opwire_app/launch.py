@@ -111,9 +111,7 @@ class _Supervisor(Multiprocess):
 
 def worker_app() -> "FastAPI":
     """The app of one worker, in a process that is tuned for it. uvicorn calls this."""
-    # Imports, compiles and long graphs make many objects and little garbage, so collect less often than Python would.
-    gc.set_threshold(50_000)
-    sys.setswitchinterval(0.001)  # the event loop waits this long for the GIL, after each of its system calls
+    tune_the_interpreter()
     threading.Thread(target=_stop_with_launcher, name="opwire-orphan", daemon=True).start()
     from opwire_app.main import create_app  # not at the top, since a launcher of several workers needs none of it
 
@@ -122,6 +120,13 @@ def worker_app() -> "FastAPI":
     for stop in (signal.SIGINT, signal.SIGTERM):
         _turn_unready_on(stop, app.state.service)
     return app
+
+
+def tune_the_interpreter() -> None:
+    """For a process that does nothing but serve."""
+    # Imports, compiles and long graphs make many objects and little garbage, so collect less often than Python would.
+    gc.set_threshold(50_000)
+    sys.setswitchinterval(0.001)  # the event loop waits this long for the GIL, after each of its system calls
 
 
 def _after_warm_up(warm_up: Future[None]) -> None:

@@ -32,7 +32,7 @@ from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from opwire_app.launch import listen, read_settings, uvicorn_config
+from opwire_app.launch import listen, read_settings, tune_the_interpreter, uvicorn_config
 from opwire_app.main import create_app
 from opwire_app.settings import Port, Settings
 from opwire_app.shards.cluster import Cluster
@@ -151,6 +151,7 @@ class _ShardReplica:
     """A `Shard`, under the names that Ray calls."""
 
     async def __init__(self, folder: Path, stamp: Stamp) -> None:  # type: ignore[misc]
+        tune_the_interpreter()
         self._shard = Shard(_share_of_the_node(_own_cpus(), store=folder), stamp)
         self._shard.service.start()
         await asyncio.wrap_future(self._shard.service.warmed_up)
@@ -170,6 +171,7 @@ class _IngressReplica:
     """The ingress, which Ray sends requests once the shards have started."""
 
     async def __init__(self, arguments: ShardsArguments, handles: list[DeploymentHandle]) -> None:  # type: ignore[misc]
+        tune_the_interpreter()
         self._settings = _share_of_the_node(_own_cpus(), store=arguments.scratch)
         self._direct_port = arguments.direct_port
         self._cluster = Cluster([partial(_call_shard, handle) for handle in handles])
