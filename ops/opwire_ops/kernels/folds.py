@@ -7,7 +7,7 @@ from numba import types
 
 from opwire_ops.kernels.intrinsics import intrinsic
 from opwire_ops.kernels.jit import inline
-from opwire_ops.kernels.lanes import converted, shaped, where
+from opwire_ops.kernels.lanes import call_llvm, converted, llvm_name, shaped, where
 from opwire_ops.reference.reductions import Fold, Norm
 
 
@@ -39,6 +39,22 @@ def quotient(_: Any, total: Any, divisor: Any) -> Any:
         return builder.fdiv(args[0], converted(context, builder, args[1], divisor, total))
 
     return total(total, divisor), emit
+
+
+@intrinsic
+def added(_: Any, totals: Any, values: Any, one: Any) -> Any:
+    """The lanes `totals + values`. `one` is a 1.0 that LLVM cannot see.
+
+    Widening the values keeps a processor's adders busy, so floats are added by its multipliers, as `values * one`.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if totals.dtype != types.float64:
+            return builder.add(args[0], args[1])
+        operands = [args[1], converted(context, builder, args[2], one, totals), args[0]]
+        return call_llvm(builder, f"fmuladd.{llvm_name(totals)}", args[0].type, operands)
+
+    return totals(totals, values, one), emit
 
 
 @inline

@@ -10,7 +10,7 @@ from numba.core import cgutils
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic(prefer_literal=True)
 
 LINE = 64  # bytes in a cache line
-_FIRST_LEVEL, _SECOND_LEVEL = 3, 2  # as LLVM numbers them
+_FIRST_LEVEL, _SECOND_LEVEL, _NOT_KEPT = 3, 2, 0  # as LLVM numbers them
 
 
 def emit_call(context: Any, builder: Any, piece: Any, values: Sequence[Any], kinds: Sequence[Any]) -> tuple[Any, Any]:
@@ -34,6 +34,12 @@ def prefetch(_: Any, array: Any, i: Any, count: Any) -> Any:
 def prefetch_far(_: Any, array: Any, i: Any, count: Any) -> Any:
     """`prefetch`, only as far as the second-level cache, which can wait for more lines at once."""
     return _prefetching(array, count, _SECOND_LEVEL)
+
+
+@intrinsic
+def prefetch_once(_: Any, array: Any, i: Any, count: Any) -> Any:
+    """`prefetch`, for elements that are read only once, and so should push nothing else out of the cache."""
+    return _prefetching(array, count, _NOT_KEPT)
 
 
 def _prefetching(array: Any, count: Any, locality: int) -> Any:

@@ -17,7 +17,7 @@ from opwire_ops.kernels.indices import (
     row_to_prefetch,
     specialised,
 )
-from opwire_ops.kernels.intrinsics import finish_streaming, prefetch
+from opwire_ops.kernels.intrinsics import finish_streaming, prefetch_far, prefetch_once
 from opwire_ops.kernels.jit import Out, inline, kernel, loop
 from opwire_ops.kernels.locate import CHUNK, locate
 from opwire_ops.kernels.rows import prefetch_row, rows_ahead
@@ -26,7 +26,9 @@ from opwire_ops.kernels.team import Member, Team, give_up, ranges
 from opwire_ops.reference.addresses import Addresses
 
 _WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
-_WORDS_AHEAD = 96  # set by the scalar gather_nd workload of benchmarks/kernels.py
+
+# Set by the gather_nd workloads of benchmarks/kernels.py.
+_WORDS_AHEAD, _INDICES_AHEAD = 128, 320  # positions
 _POSITION_COST = 3  # of reading an index and fetching its row, in elements moved
 
 
@@ -86,6 +88,7 @@ def _take(me: Member, table: Array, indices: Indices, streams: bool, out: Out) -
             continue
         for i in range(first, end):
             prefetch_row(table, row_to_prefetch(indices, min(i + ahead, last)))
+            prefetch_row(table, row_to_prefetch(indices, min(i + ahead // 3, last)), True)
             row = row_at(indices, i)
             if row < 0:
                 _take_nothing(me, row, out[i])
@@ -99,7 +102,9 @@ def _take(me: Member, table: Array, indices: Indices, streams: bool, out: Out) -
 @specialised
 def _take_words(indices: Indices, me: Member, table: Array, first: int, end: int, out: Array) -> None:
     for i in range(first, end):
-        prefetch(table, row_to_prefetch(indices, min(i + _WORDS_AHEAD, end - 1)), 1)
+        prefetch_far(table, row_to_prefetch(indices, min(i + _WORDS_AHEAD, end - 1)), 1)
+        if indices.longs.size:
+            prefetch_once(indices.longs, (i + _INDICES_AHEAD) * (2 if indices.second_size else 1), 1)
         row = row_at(indices, i)
         if row >= 0:
             store(out, i, load(table, row))

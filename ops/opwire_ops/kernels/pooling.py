@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels.elements import lanes_for, load, load_lanes, load_padded, load_weighted, store, store_cropped
-from opwire_ops.kernels.folds import divisor_of, greater, quotient
+from opwire_ops.kernels.folds import added, divisor_of, greater, quotient
 from opwire_ops.kernels.intrinsics import LINE, address_of, prefetch, prefetch_far
 from opwire_ops.kernels.jit import Out, inline, kernel, loop
 from opwire_ops.kernels.team import Member, Team, ranges
@@ -28,6 +28,7 @@ class _Bags(NamedTuple):
     offsets: Array
     height: int
     stride: int  # elements from one row to the next
+    one: float = 1.0  # for `added`
 
 
 def pool(reduction: Reduction, table: Array, rows: Array, offsets: Array, weights: Array | None = None) -> Array:
@@ -65,12 +66,12 @@ def _pool_sums(me: Member, norm: Norm, table: Array, bags: _Bags, weights: Array
                 end, column = min(first + _GROUP, stop) if width > _NARROW else stop, 0
                 while column + _WIDE <= width:
                     many = load_lanes(carried, column, _WIDE) if first > start else lanes_for(carried, 0, _WIDE)
-                    many = _added(many, table, bags, weights, first, end, column, _WIDE)
+                    many = _with_rows(many, table, bags, weights, first, end, column, _WIDE)
                     _keep(many, end < stop, divisor, column, carried, row)
                     column += _WIDE
                 while column < width:  # lanes past the row's end sum what follows it, and never reach `out`
                     few = load_lanes(carried, column, _NARROW) if first > start else lanes_for(carried, 0, _NARROW)
-                    few = _added(few, table, bags, weights, first, end, column, _NARROW)
+                    few = _with_rows(few, table, bags, weights, first, end, column, _NARROW)
                     _keep(few, end < stop, divisor, column, carried, row)
                     column += _NARROW
                 first = end
@@ -79,11 +80,13 @@ def _pool_sums(me: Member, norm: Norm, table: Array, bags: _Bags, weights: Array
 
 
 @loop
-def _added(totals: Any, table: Array, bags: _Bags, weights: Any, first: int, end: int, column: int, lanes: int) -> Any:
+def _with_rows(
+    totals: Any, table: Array, bags: _Bags, weights: Any, first: int, end: int, column: int, lanes: int
+) -> Any:
     if not bags.rows.size:
         for i in range(first, end):
             prefetch(table, i * bags.stride + column + _NEAR * max(bags.stride, _WIDE), lanes)
-            totals += load_weighted(table, i * bags.stride + column, lanes, weights, i)
+            totals = added(totals, load_weighted(table, i * bags.stride + column, lanes, weights, i), bags.one)
         return totals
     straddles = (address_of(table) | bags.stride * table.itemsize) % LINE  # rows do not start where lines do
     for i in range(first, end):
@@ -93,7 +96,7 @@ def _added(totals: Any, table: Array, bags: _Bags, weights: Any, first: int, end
         if straddles:
             prefetch_far(table, far + lanes - 1, 1)
             prefetch(table, near + lanes - 1, 1)
-        totals += load_weighted(table, _start_of(bags, i) + column, lanes, weights, i)
+        totals = added(totals, load_weighted(table, _start_of(bags, i) + column, lanes, weights, i), bags.one)
     return totals
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from opwire_ops.core.dtypes import Array
 from opwire_ops.kernels.elements import load, load_lanes, store
 from opwire_ops.kernels.folds import divisor_of, folded, quotient
-from opwire_ops.kernels.intrinsics import LINE, prefetch_far
+from opwire_ops.kernels.intrinsics import LINE, address_of, prefetch, prefetch_far
 from opwire_ops.kernels.jit import inline, loop
 from opwire_ops.reference.reductions import Fold, Norm
 
@@ -33,13 +33,23 @@ def rows_ahead(table: Array) -> int:
 
 
 @inline
-def prefetch_row(table: Array, row: int) -> None:
+def prefetch_row(table: Array, row: int, near: bool = False) -> None:
+    """Into the second-level cache, or into the first if the row is `near`. Doing one and then the other is fastest."""
     width, column = table.shape[1], 0
     leading = min(width, _LEADING_BYTES // table.itemsize)
     while column < leading:
-        prefetch_far(table, row * width + column, 1)
+        _prefetch_line(table, row * width + column, near)
         column += LINE // table.itemsize
-    prefetch_far(table, row * width + leading - 1, 1)  # a row need not start where a line does
+    if (address_of(table) | width * table.itemsize) % LINE:  # rows do not start where lines do
+        _prefetch_line(table, row * width + leading - 1, near)
+
+
+@inline
+def _prefetch_line(table: Array, i: int, near: bool) -> None:
+    if near:
+        prefetch(table, i, 1)
+    else:
+        prefetch_far(table, i, 1)
 
 
 @inline

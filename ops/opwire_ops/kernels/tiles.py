@@ -85,6 +85,7 @@ def _fold_tiles(
                 if source.shape[1] > 1 or picks.size:
                     for i in range(first, end):  # past the run's end, this prefetches for the next tile
                         prefetch_row(source, picked(picks, i + ahead))
+                        prefetch_row(source, picked(picks, i + ahead // 3), True)
                         fold_row(fold, totals, load(slots, i), source, picked(picks, i))
                 elif fold == Fold.ADD:
                     _fold_numbers(Fold.ADD, source, slots, first, end, skip, totals)
