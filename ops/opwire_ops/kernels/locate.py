@@ -1,4 +1,4 @@
-"""Turning indices into row numbers, and checking them on the way. Every indexed kernel starts here."""
+"""Listing the row numbers of any indices, and checking them on the way. `indices.py` spares plain ones this pass."""
 
 from typing import Any
 
