@@ -151,7 +151,7 @@ def test_the_recommender_runs_with_only_its_url_changed(folders, tmp_path):
 
 
 def test_a_killed_shard_comes_back_and_every_step_is_made_once(client, http, folders):
-    """Each writer adds 1 to a column of its own in every row, so the rows count its steps."""
+    """Each writer adds 1 to a column of its own in every row, so the rows count its steps. The ingress dies too."""
     keys, stop, acknowledged = np.arange(300), threading.Event(), [0] * WRITERS
     table = client.create_table("counted", WRITERS, init=Zeros(), optimizer=SGD(1, maximize=True))
 
@@ -175,6 +175,8 @@ def test_a_killed_shard_comes_back_and_every_step_is_made_once(client, http, fol
             os.kill(victim, signal.SIGKILL)
             assert refusal(look_up(1)) == (503, "overloaded")
             assert look_up(0).is_success
+            wait_for_more_steps()
+            os.kill(*replica_processes("ingress"), signal.SIGKILL)
             wait_for_more_steps()
         finally:
             stop.set()
