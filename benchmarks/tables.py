@@ -79,11 +79,15 @@ def search(client: opwire.Client, store: Path, scale: float) -> None:
         np.testing.assert_array_equal(calls["opwire"]()[0], keys[calls["faiss"]()[1]])
         times = median_milliseconds(calls, rounds=7, repeats=max(1, 8 // count))
         ratio = min(times["faiss"], times["torch"]) / times["opwire"]
-        print_row(f"{count} queries", *(f"{time:.1f}" for time in times.values()), f"{ratio:.2f}x")
+        print_row(f"queries: {count}", *(f"{time:.1f}" for time in times.values()), f"{ratio:.2f}x")
 
 
 def size(client: opwire.Client, store: Path, scale: float) -> None:
     tables = {rows: filled(client, f"rows-{rows}", rows) for rows in (int(50_000 * scale), int(5_000_000 * scale))}
+    for path in store.glob("tables/rows-*"):  # so that both are in the page cache, even if they were kept
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
     compare("100 keys", {f"{rows:,} rows": small_calls(table, rows) for rows, table in tables.items()}, 10, 15)
     print_heading("rows", "files, over the rows and their state")
     for table in tables.values():
@@ -124,12 +128,12 @@ def inputs(client: opwire.Client, store: Path, scale: float) -> None:
 SECTIONS = {"search": search, "size": size, "keys": keys, "input": inputs}
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all")
     parser.add_argument("--scale", type=float, default=1, help="a factor for the number of rows")
     parser.add_argument("--store", type=Path, help="a folder in which to keep the tables for the next run")
-    options = parser.parse_args(arguments)
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         store = options.store or Path(folder)
         with Server("--store", store) as server, opwire.Client(server.url) as client:
