@@ -36,18 +36,15 @@ class _TableModule(torch.nn.Module):  # type: ignore[misc]
         """Returns the position of each key among the distinct keys, and their rows, whose gradient takes a step."""
         distinct, positions = np.unique(keys, return_inverse=True)
         # Half precision would lose most of a sum over many repeats of a key.
-        rows = self._tensor(self.table.lookup(distinct)).to(torch.promote_types(self._dtype, torch.float32))
+        rows = _tensor(self.table.lookup(distinct)).to(torch.promote_types(self._dtype, torch.float32))
 
-        def step(grads: torch.Tensor) -> None:
-            self.table.step(distinct, grads, self.lr)
+        def step(grads: torch.Tensor | None) -> None:
+            if grads is not None:  # a later op may pass no gradient back
+                self.table.step(distinct, grads, self.lr)
 
         if self._learns():
             rows.requires_grad_().register_hook(step)
         return torch.as_tensor(positions, device=device), rows.to(device)
-
-    def _tensor(self, rows: Array) -> torch.Tensor:
-        """The same memory as a tensor. It goes through integers, since `from_numpy` does not know bfloat16."""
-        return torch.from_numpy(rows.view(f"i{rows.itemsize}")).view(self._dtype)
 
 
 class Embedding(_TableModule):
@@ -90,7 +87,7 @@ class EmbeddingBag(_TableModule):
             weights = None if weights is None else weights.values()
         arguments = as_keys(_on_cpu(input)), _array(offsets), _array(weights), self.mode
         if not (self._learns() or (torch.is_grad_enabled() and getattr(weights, "requires_grad", False))):
-            return self._tensor(self.table.pool(*arguments)).to(device)  # with no gradient, the rows need not travel
+            return _tensor(self.table.pool(*arguments)).to(device)  # with no gradient, the rows need not travel
 
         bags = Bags.of(*arguments)
         positions, rows = self._fetch(bags.keys, device)
@@ -106,6 +103,11 @@ class EmbeddingBag(_TableModule):
         )
         counts = bounds.diff().clamp(min=1).to(rows.dtype)[:, None]
         return (pooled / counts ** {"mean": 1, "sqrt_n": 0.5}.get(self.mode, 0)).to(self._dtype)
+
+
+def _tensor(rows: Array) -> torch.Tensor:
+    """The same memory as a tensor. It goes through integers, since `from_numpy` does not know bfloat16."""
+    return torch.from_numpy(rows.view(f"i{rows.itemsize}")).view(getattr(torch, rows.dtype.name))
 
 
 def _device_of(data: Any) -> Any:

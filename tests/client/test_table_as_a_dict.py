@@ -28,7 +28,7 @@ def signed(key):
 
 
 def test_a_table_is_a_dict(tmp_path):
-    numbers, done = count(), []
+    numbers, restarts = count(), count()
 
     class Machine(RuleBasedStateMachine):
         """The dict holds each key's row and Adagrad's sums, so a step shows any state that was lost or left over."""
@@ -86,7 +86,6 @@ def test_a_table_is_a_dict(tmp_path):
             if time.time() - asked > GAP_SECONDS and removed == len(self.entries):  # they grew idle on the way too
                 kept = {}
             assert removed == len(self.entries) - len(kept)
-            done.append("evict" if removed and kept else "")
             self.entries = kept
 
         @rule()
@@ -98,15 +97,13 @@ def test_a_table_is_a_dict(tmp_path):
         @rule()
         def restore(self):
             client.restore(self.checkpoint[0])
-            done.append("restore" if self.entries.keys() != self.checkpoint[1].keys() else "")
             self.entries = dict(self.checkpoint[1])
 
         @rule()
         def restart(self):
-            if len(self.entries) > 100 and done.count("restart") < MAX_RESTARTS:  # each takes seconds
+            if len(self.entries) > 100 and next(restarts) < MAX_RESTARTS:  # each takes seconds
                 server.kill()
                 server.start()
-                done.append("restart")
 
         @invariant()
         def holds_the_same(self):
@@ -117,5 +114,19 @@ def test_a_table_is_a_dict(tmp_path):
             assert np.array_equal(self.table.lookup(keys), rows)
 
     with Server(until="live") as server, ow.Client(server.url) as client:
+        machine, keys = Machine(), EDGES + [n * 2**40 for n in range(1, 300)]
+        tour = [  # of every rule, whichever ones hypothesis then chooses
+            (machine.step, keys),
+            (machine.back_up,),
+            (machine.evict_all_but, keys[::2]),
+            (machine.restart,),
+            (machine.step, keys[:99]),
+            (machine.remove, [], 2),
+            (machine.restore,),
+            (machine.step, keys),
+            (machine.look_up, [*keys, 5]),
+        ]
+        for action, *arguments in tour:
+            action(*arguments)
+            machine.holds_the_same()
         run_state_machine_as_test(Machine, settings=settings(max_examples=6, stateful_step_count=30))
-    assert {"evict", "restore", "restart"} <= set(done)

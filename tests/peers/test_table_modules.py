@@ -161,12 +161,17 @@ def test_a_mistake_is_refused_as_the_table_refuses_it(create, freeze):
         Embedding(table.name)
 
 
+class NoGradient(torch.autograd.Function):
+    forward, backward = staticmethod(lambda _, x: x * 1), staticmethod(lambda *_: None)
+
+
 def test_each_call_is_one_step_and_only_a_backward_pass_writes(client, create):
     table = create(init=ow.Zeros())
     module, keys = Embedding(table, lr=0.5), torch.tensor([1, 1, 2])
     model = torch.nn.Sequential(module, torch.nn.Linear(DIM, 1))
     assert len(list(model.parameters())) == len(model.state_dict()) == 2
     torch.autograd.grad(model(keys).sum(), list(model.parameters()))
+    NoGradient.apply(module(keys)).sum().backward()
     assert not Embedding(table, freeze=True)(keys).requires_grad
     with pytest.raises(ow.InvalidArgument, match="finite"):
         (module(keys) * torch.inf).sum().backward()
