@@ -20,7 +20,7 @@ from benchmarks.timing import print_heading, print_row
 from tests.support.servers import Server
 
 DIM, LARGE_STEP, SMALL_STEP = 64, 10_240, 100
-LARGE_STEPS = 300  # which fill the journal three times
+LARGE_STEPS = 260  # which fill the journal at least twice
 ROUNDS, SECONDS = 3, 1.0
 
 random = np.random.default_rng(0)
@@ -53,10 +53,12 @@ def step(server: Server, table: opwire.Table) -> None:
             steps.append(milliseconds(partial(table.step, random.choice(size, LARGE_STEP, replace=False), grads)))
             writes.append(milliseconds(lambda: (file.write(data), os.fsync(file.fileno()))))
             journal_sizes.append((server.store / ".opwire/journal").stat().st_size)
-    checkpoints = np.count_nonzero(np.diff(journal_sizes) < 0)
-    assert checkpoints
-    label = f"a step of {LARGE_STEP:,} keys, over {checkpoints} checkpoints; a write and a flush of as many bytes"
-    report(label, statistics.mean(steps), statistics.mean(writes), "ms")
+    first, *_, last = checkpoints = np.flatnonzero(np.diff(journal_sizes) < 0) + 1
+    timed = slice(first + 1, last + 1)  # whole turns of the journal
+    label = (
+        f"a step of {LARGE_STEP:,} keys, over {len(checkpoints) - 1} checkpoints; a write and a flush of as many bytes"
+    )
+    report(label, statistics.mean(steps[timed]), statistics.mean(writes[timed]), "ms")
 
 
 def keep_stepping(url: str, seed: int, wanted, count) -> None:

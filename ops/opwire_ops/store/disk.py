@@ -9,6 +9,10 @@ from pathlib import Path
 
 from opwire_ops.core.errors import StorageFull
 
+# Linux caches a file in units as large as the writes that made it. A later write of one row costs as much as its unit,
+# and a checkpoint costs more the more units there are. benchmarks/store.py and writes.py set this.
+PIECE = 1 << 16
+
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -34,6 +38,12 @@ def opened(path: Path, flags: int) -> Iterator[int]:
 def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
     while (written := os.pwrite(descriptor, data, offset)) < len(data):
         data, offset = data[written:], offset + written
+
+
+def write_in_pieces(descriptor: int, data: bytes | memoryview, offset: int) -> None:
+    """As `write_at`, for data of which single rows may be written later."""
+    for start in range(0, len(data), PIECE):
+        write_at(descriptor, data[start : start + PIECE], offset + start)
 
 
 def allocate(descriptor: int, start: int, end: int) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from opwire_ops.core.dtypes import Array
-from opwire_ops.store.disk import opened, write_at
+from opwire_ops.store.disk import PIECE, opened, write_in_pieces
 
 _FILES_KEPT = 1024
 _SPARE_BYTES = 2**28  # left on the disk for what other programs write meanwhile
@@ -19,15 +19,16 @@ _BYTES_A_ROW = 2**13  # that overwriting a row may take beside its own length, w
 
 
 class RowWriter:
-    """Writes rows through memory maps, which it keeps, or with a system call for each where a map is not safe."""
+    """Writes rows through memory maps, which it keeps. Long runs, and what a map is not safe for, take system calls."""
 
     def __init__(self) -> None:
         self._kept: OrderedDict[Path, tuple[int, mmap.mmap]] = OrderedDict()  # with each file's inode
 
     def write(self, path: Path, offsets: Array, data: memoryview) -> None:
         """Writes the equal rows in `data` at these ascending offsets, which lie within the file."""
-        if may_map(path, len(offsets), len(data)):
-            width = len(data) // len(offsets)
+        width = len(data) // len(offsets)
+        has_long_runs = len(data) >= PIECE and PIECE * np.count_nonzero(np.diff(offsets) > width) < len(data)
+        if not has_long_runs and may_map(path, len(offsets), len(data)):
             rows_at_every_byte(self._map(path), width)[offsets] = np.frombuffer(data, f"V{width}")
         else:
             write_runs(path, offsets, data)
@@ -76,7 +77,7 @@ def write_runs(path: Path, offsets: Array, data: memoryview) -> None:
     starts, bounds = runs(offsets, offsets + len(data) // len(offsets))
     with opened(path, os.O_WRONLY) as descriptor:
         for start, (first, end) in zip(starts.tolist(), pairwise(bounds.tolist()), strict=True):
-            write_at(descriptor, data[first:end], start)
+            write_in_pieces(descriptor, data[first:end], start)
 
 
 def runs(starts: Array, ends: Array) -> tuple[Array, Array]:

@@ -10,13 +10,9 @@ from pathlib import Path
 from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.errors import StorageFull
 from opwire_ops.store.changes import Replace
-from opwire_ops.store.disk import file_size, flush, is_held, reporting_a_full_disk, sync, try_lock, write_at
+from opwire_ops.store.disk import file_size, flush, is_held, reporting_a_full_disk, sync, try_lock, write_in_pieces
 from opwire_ops.store.journal import Journal, locked_journal
 from opwire_ops.store.layout import STAGING
-
-# Linux caches a file in units as large as the writes that made it, and a later write of one row costs as much as its
-# unit. benchmarks/store.py sets this.
-_PIECE = 1 << 16
 
 
 class Staged:
@@ -35,8 +31,7 @@ class Staged:
 
     def write(self, data: bytes | memoryview) -> None:
         with reporting_a_full_disk():
-            for start in range(0, len(data), _PIECE):
-                write_at(self._descriptor, data[start : start + _PIECE], self._written + start)
+            write_in_pieces(self._descriptor, data, self._written)
         self._written += len(data)
 
     @property
