@@ -57,9 +57,12 @@ class Committer:
                 with self._changed:
                     self._has_leader = False
                     self._changed.notify_all()
-        if commit.error:
-            with reporting_a_full_disk():
-                raise commit.error
+        try:
+            if commit.error:
+                with reporting_a_full_disk():
+                    raise commit.error
+        finally:
+            commit.error = None  # or its traceback would keep the transaction's files mapped until a garbage collection
 
     def _wait_to_lead(self, commit: Commit) -> bool:
         """Waits until this thread is the leader, or returns False once the commit is done."""
@@ -80,21 +83,24 @@ class Committer:
             others = [x for x in self._waiting if leader.may_join and x.may_join and not x.is_done]
             for commit in others:
                 commit.is_taken = True
-        commits, failure = [leader, *others], None
         try:
-            self._write(journal, commits)
+            self._write(journal, [leader, *others])
         except Exception as error:
-            failure = error
+            self._end(journal, [leader, *others], error)
+        else:
+            self._end(journal, [leader, *others], None)
+
+    def _end(self, journal: Journal, commits: Sequence[Commit], error: Exception | None) -> None:
         is_settled = journal.is_settled()
         for commit in commits:
             if is_settled:
                 with suppress(OSError):
                     commit.locks.unmark()
-            if failure and others and is_settled:  # each tries alone, so that only the one at fault fails
+            if error and len(commits) > 1 and is_settled:  # each tries alone, so that only the one at fault fails
                 commit.may_join = commit.is_taken = False
             else:
                 self._tidy_after(commit, is_settled)
-                commit.error, commit.is_done = failure, True
+                commit.error, commit.is_done = error, True
 
     def _write(self, journal: Journal, commits: Sequence[Commit]) -> None:
         for commit in commits:
