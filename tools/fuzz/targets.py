@@ -135,7 +135,7 @@ def npy_file(data: bytes) -> None:
         finally:
             upload.close()
         as_read = data.replace(b"NUMPY\3", b"NUMPY\2", 1) if data[6] == 3 else data  # 2 forgives more in a header
-        stored, loaded = store.maps.tables.get("table").array, np.load(io.BytesIO(as_read))
+        stored, loaded = store.maps.tensors.get("table").array, np.load(io.BytesIO(as_read))
         np.testing.assert_array_equal(stored, loaded.view(np.uint8) > 0 if loaded.dtype == bool else loaded)
 
 

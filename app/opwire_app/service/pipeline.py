@@ -146,7 +146,7 @@ def _stored_specs(store: Store, reads: Mapping[Key, str]) -> dict[Key, Spec]:
     def spec_of(name: str) -> Spec:
         if table := table_in(name):
             return definition_of(store.maps.arrays(TABLE).get(table).array).spec
-        return store.maps.tables.get(name).spec
+        return store.maps.tensors.get(name).spec
 
     return {key: spec_of(name) for key, name in reads.items()}
 

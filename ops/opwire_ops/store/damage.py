@@ -8,7 +8,7 @@ from typing import Any
 from opwire_ops.core.errors import InvalidArgument, OpwireError
 from opwire_ops.store.graphs import read_saved_graph
 from opwire_ops.store.layout import GRAPH, PARTS, TABLE, Kind
-from opwire_ops.store.tensor_file import read_table
+from opwire_ops.store.tensor_file import read_mapped
 from opwire_ops.tables.parts import check_parts
 
 
@@ -37,4 +37,4 @@ def _read(kind: Kind, path: Path) -> Any:
         if not file.read(1):
             raise InvalidArgument("it is empty")
         contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return read_saved_graph(contents) if kind is GRAPH else read_table(contents)
+    return read_saved_graph(contents) if kind is GRAPH else read_mapped(contents)

@@ -15,7 +15,7 @@ from opwire_ops.core.limits import MAX_STORED
 from opwire_ops.store.graphs import read_saved_graph
 from opwire_ops.store.layout import GRAPH, PART, TABLE, TENSOR, Kind, spelling
 from opwire_ops.store.rows import RowWriter
-from opwire_ops.store.tensor_file import Table, read_table
+from opwire_ops.store.tensor_file import MappedArray, read_mapped
 
 T = TypeVar("T")
 
@@ -113,13 +113,13 @@ class Mapped:
         self.graphs = Maps(root, GRAPH, read_saved_graph, _GRAPHS_KEPT)
         self.writer = RowWriter()
         self._arrays = {
-            (kind, scan): Maps(root, kind, read_table, MAX_STORED if kind is TENSOR else _TABLES_KEPT, read_ahead=scan)
+            (kind, scan): Maps(root, kind, read_mapped, MAX_STORED if kind is TENSOR else _TABLES_KEPT, read_ahead=scan)
             for kind in (TENSOR, *PART.values())
             for scan in (False, True)
         }
-        self.tables, self.scans = self.arrays(TENSOR), self.arrays(TENSOR, scan=True)
+        self.tensors, self.scans = self.arrays(TENSOR), self.arrays(TENSOR, scan=True)
 
-    def arrays(self, kind: Kind, *, scan: bool = False) -> Maps[Table]:
+    def arrays(self, kind: Kind, *, scan: bool = False) -> Maps[MappedArray]:
         """The maps of the stored tensors, or of one part of every table."""
         return self._arrays[kind, scan]
 

@@ -74,8 +74,8 @@ def read_entries(file: BinaryIO | mmap.mmap) -> dict[str, Entry]:
     return {key: _entry(key, each, 8 + length, size) for key, each in described.items()}
 
 
-class Table(NamedTuple):
-    """A stored tensor: the one tensor of a mapped file of `size` bytes."""
+class MappedArray(NamedTuple):
+    """A stored tensor, or a part of a table: the one array of a mapped file of `size` bytes."""
 
     array: Array
     offset: int
@@ -86,10 +86,10 @@ class Table(NamedTuple):
         return Spec(self.array.dtype, self.array.shape)
 
 
-def read_table(contents: mmap.mmap) -> Table:
+def read_mapped(contents: mmap.mmap) -> MappedArray:
     if len(entries := list(read_entries(contents).values())) != 1:
         raise InvalidArgument(f"it holds {len(entries)} tensors, expected one")
-    return Table(entries[0].view(contents), entries[0].offset, len(contents))
+    return MappedArray(entries[0].view(contents), entries[0].offset, len(contents))
 
 
 def _entry(key: str, described: _Described, start: int, size: int) -> Entry:
