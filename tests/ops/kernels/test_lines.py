@@ -72,7 +72,9 @@ def test_softmax_and_its_logarithm(shape):
 def test_standardizing(shape):
     random = np.random.default_rng(1)
     for axes, channels_first in itertools.product(axis_sets(len(shape)), (True, False)):
-        gain, bias = random.standard_normal((2, shape[1 if channels_first else -1]), np.float32)
+        # A line of two values gives bias + gain and bias - gain, which these keep from being ties or zero.
+        whole, bias = random.integers(-99, 99, (2, shape[1 if channels_first else -1])).astype(np.float32)
+        gain = whole + 0.5
         for x in samples(shape, "float32"):
             assert_rounded_alike(*on_both_backends(ow.LayerNorm(x, gain, bias, axes, channels_first)))
         x = random.standard_normal(shape, np.float32)

@@ -27,7 +27,7 @@ def test_a_layer_is_accurate_and_the_same_on_any_threads_and_in_any_batch(thread
     x, w = random.standard_normal((3, 90, 500), np.float32), random.standard_normal((500, 260), np.float32)
     thread_count(1)
     result = ow.run(ow.Matmul(x, w, alpha=0.5))
-    np.testing.assert_allclose(result, 0.5 * x.astype(float) @ w, atol=2e-5)
+    assert (abs(result - 0.5 * x.astype(float) @ w) < 2**-23 * abs(x) @ abs(w)).all()
     thread_count(5)
     np.testing.assert_array_equal(ow.run(ow.Matmul(x, w, alpha=0.5)), result)
     np.testing.assert_array_equal(ow.run(ow.Matmul(x[1, 7:9], w, alpha=0.5)), result[1, 7:9])
