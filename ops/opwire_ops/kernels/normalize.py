@@ -112,9 +112,8 @@ def _standardize(me: Member, lines: Array, gains: Array, biases: Array, out: Out
             strip = strip_at(lines, number, lines.shape[1])
             center = filled(lines, 0.0, LANES)
             offset, variance = _moments(lines, strip, center)
-            if count_true(
-                offset * offset > variance
-            ):  # the variance has cancelled, so measure again from near the mean
+            # Far from the mean, the variance cancels. It is then measured again, from nearby.
+            if count_true(offset * offset > variance):
                 center = as_float32(offset)
                 offset, variance = _moments(lines, strip, center)
             scale, position = where(variance == 0, 0.0, 1 / square_root(variance)), 0
@@ -122,9 +121,8 @@ def _standardize(me: Member, lines: Array, gains: Array, biases: Array, out: Out
                 look_ahead(out, strip, i)
                 result = (as_float64(read_step(lines, strip, i, 0.0)) - as_float64(center) - offset) * scale
                 if gains.size:
-                    result = multiply_add(
-                        result, _along_line(gains, strip, position), _along_line(biases, strip, position)
-                    )
+                    gain, bias = _along_line(gains, strip, position), _along_line(biases, strip, position)
+                    result = multiply_add(result, gain, bias)
                 write_step(out, strip, i, result)
                 position += LANES if strip.is_row else 1
 

@@ -27,7 +27,6 @@ class Strip(NamedTuple):
     stride: int
     width: int  # the most lanes that a step fills
     is_row: bool  # all the lanes belong to one line
-    start: int  # the position along the line at which the strip begins
     result: int  # where its first line's result goes, in an array of [outer, pieces, inner]
 
 
@@ -46,9 +45,9 @@ def strip_at(lines: Array, number: int, span: int) -> Strip:
     start, column = piece * span, group * LANES
     first, count = (outer * length + start) * inner + column, min(span, length - start)
     if inner == 1:
-        return Strip(first, first + count, LANES, LANES, True, start, band)
+        return Strip(first, first + count, LANES, LANES, True, band)
     width = min(LANES, inner - column)
-    return Strip(first, first + (count - 1) * inner + width, inner, width, False, start, band * inner + column)
+    return Strip(first, first + (count - 1) * inner + width, inner, width, False, band * inner + column)
 
 
 @inline
