@@ -1,10 +1,10 @@
 """ND4J's tensor ops. Build one from its class, and run it on a server with a `Client` or here with `run`."""
 
+from importlib import import_module as _import_module
 from importlib.metadata import version as _version
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from opwire._client import AsyncClient, Client
 from opwire._hashing import hash_keys
-from opwire._tables import AsyncTable, Table
 from opwire_ops.autodiff.gradients import grad
 from opwire_ops.catalog import *
 from opwire_ops.core.errors import (
@@ -40,6 +40,23 @@ from opwire_ops.importers.tensorflow import from_tensorflow
 from opwire_ops.runtime.local import run
 from opwire_ops.tables.initializers import Normal, Uniform, Zeros
 from opwire_ops.tables.optimizers import SGD, Adagrad, Adam, RowWiseAdagrad
+
+# These names are imported when they are first used, since httpx takes a while to load and `run` does not need it.
+_ON_FIRST_USE = {"AsyncClient": "_client", "Client": "_client", "AsyncTable": "_tables", "Table": "_tables"}
+
+if _TYPE_CHECKING:
+    from opwire._client import AsyncClient, Client
+    from opwire._tables import AsyncTable, Table
+else:
+
+    def __getattr__(name: str) -> type:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module 'opwire' has no attribute {name!r}")
+        return getattr(_import_module(f"opwire.{_ON_FIRST_USE[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_ON_FIRST_USE]
+
 
 __version__ = _version("opwire")
 

@@ -107,6 +107,6 @@ def test_bad_fields_are_refused_at_construction(make, message):
 
 
 def test_importing_opwire_imports_nothing_heavy():
-    heavy = {"numba", "fastapi", "scipy", "pydantic", "onnx", "tensorflow", "ray"}
+    heavy = {"numba", "fastapi", "httpx", "scipy", "pydantic", "onnx", "tensorflow", "ray"}
     program = f"import sys, opwire; print(*sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "\n"
