@@ -193,6 +193,29 @@ def test_a_graph_convolution_with_lone_nodes(dynamo, tmp_path):
     assert_like_pytorch(path, module, batch(9, 30), batch(2, 1))
 
 
+class Recommender(nn.Module):
+    """Messages summed by `index_add`, a bag with int32 ids, a row of the history, and a bare `squeeze`."""
+
+    def __init__(self):
+        super().__init__()
+        self.bag, self.items, self.top = nn.EmbeddingBag(20, 4), nn.Embedding(20, 4), nn.Linear(4, 2)
+
+    def forward(self, ids, offsets, history, edges):
+        users = self.bag(ids, offsets) + self.items(history)[:, -1:].squeeze(1)
+        users = users.index_add(0, edges[1], users[edges[0]])
+        return functional.logsigmoid(self.top(users).sum(1, keepdim=True).squeeze())
+
+
+def test_a_recommender_with_int32_bags_and_repeated_edges(dynamo, tmp_path):
+    def batch(*sizes):
+        bags = {name: bags_of(sizes)[name].int() for name in ("ids", "offsets")}
+        count = len(sizes)
+        return bags | {"history": torch.randint(20, (count, count + 2)), "edges": torch.randint(count, (2, 3 * count))}
+
+    module, open_axes = Recommender(), {"ids": [0], "offsets": [0], "history": [0, 1], "edges": [1]}
+    assert_like_pytorch(exported(module, batch(2, 1, 4), open_axes, dynamo, tmp_path), module, batch(0, 3, 5, 0))
+
+
 class Encoder(nn.Module):
     def __init__(self):
         super().__init__()

@@ -1,6 +1,8 @@
 """`opwire import`: save an ONNX or TensorFlow model as a graph on a server."""
 
 import os
+import sys
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -50,7 +52,10 @@ def import_model(
     from opwire_app.cli.publishing import publish
 
     check_stored_name(name)
-    outputs = _read(model, output, signature)
+    with warnings.catch_warnings(record=True) as caught:  # Python's own form would quote our source
+        outputs = _read(model, output, signature)
+    for warning in caught:
+        print(f"opwire: warning: {warning.message}", file=sys.stderr)
     with connect(url) as client:
         print_table([graph_row(publish(client, name, outputs))])
 

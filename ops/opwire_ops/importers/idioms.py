@@ -12,14 +12,30 @@ from opwire_ops import catalog as ops
 from opwire_ops.core import dtypes
 from opwire_ops.graph.op import Op
 from opwire_ops.importers import indexing, shapes
-from opwire_ops.importers.arithmetic import clip, maximum, minimum, where
+from opwire_ops.importers.arithmetic import clip, equal, maximum, minimum, stop_gradient, where
 from opwire_ops.importers.values import Value, apply, operands_of
 
 _DEQUANTIZING_OPS = 4  # a cast, a difference, a product and another cast
 
 
 def square_root(x: Value) -> Value:
-    return as_norm(x) or apply(ops.Sqrt, x)
+    """A standard deviation is the root of a variance. Like a norm, it has a gradient of 0 at 0, and not NaN."""
+    if norm := as_norm(x):
+        return norm
+    return apply(ops.Sqrt, where(equal(x, 0), stop_gradient(x), x) if _is_variance(x) else x)
+
+
+def _is_variance(x: Value) -> bool:
+    """Whether `x` is a mean or a sum of squares, times or over some scalars."""
+    while (operands := operands_of(x, ops.Multiply, ops.Divide)) and not operands[1].rank:
+        x = operands[0]
+    return bool((terms := operands_of(x, ops.ReduceMean, ops.ReduceSum)) and _squared(terms[0]))
+
+
+def _squared(x: Value) -> Value | None:
+    """The value of which `x` is the square, if it was made as one."""
+    factors = operands_of(x, ops.Square, ops.Multiply)
+    return factors[0] if factors and factors[0] is factors[-1] else None
 
 
 def as_norm(x: Value) -> Value | None:
@@ -35,11 +51,8 @@ def _norm(x: Value) -> Value | None:
     total = x.tensor
     if x.dtype not in dtypes.FLOATS or not isinstance(total, ops.ReduceSum | ops.ReduceSqNorm):
         return None
-    terms = x.operands[0]
-    factors = [terms] if isinstance(total, ops.ReduceSqNorm) else operands_of(terms, ops.Square, ops.Multiply)
-    if not factors or factors[0] is not factors[-1]:
-        return None
-    return apply(ops.ReduceNorm2, factors[0], axes=total.axes, keep_dims=total.keep_dims)
+    base = x.operands[0] if isinstance(total, ops.ReduceSqNorm) else _squared(x.operands[0])
+    return base and apply(ops.ReduceNorm2, base, axes=total.axes, keep_dims=total.keep_dims)
 
 
 def greater(x: Value, y: Value) -> Value:
@@ -68,6 +81,12 @@ def difference(x: Value, y: Value) -> Value:
     return x - y
 
 
+def logarithm(x: Value) -> Value:
+    """The log of a sigmoid is a ranking loss. In parts, it and its gradient are infinite far below 0."""
+    logits = operands_of(x, ops.Sigmoid)
+    return apply(ops.LogSigmoid, logits[0]) if logits else apply(ops.Log, x)
+
+
 def choice(condition: Value, x: Value, y: Value) -> Value:
     """Attention replaces the softmax of a row that is all masked. That softmax is NaN, and so would its gradient be.
 
@@ -82,6 +101,19 @@ def choice(condition: Value, x: Value, y: Value) -> Value:
     if condition.rank >= -axis and condition.shape[axis] != 1:
         return where(condition, x, y)
     return where(condition, x, apply(ops.Softmax, where(condition, 0, logits), axis=axis))
+
+
+def is_guard_of_squeeze(condition: Value, squeezed: Value) -> bool:
+    """Whether `condition` says that the one axis which `squeezed` drops has size 1.
+
+    PyTorch's older exporter branches on that. We need no branch, since the squeeze fails if the condition does.
+    """
+    compared = operands_of(condition, ops.Equals)
+    picked = compared and operands_of(compared[0], ops.Gather)  # the shape, the position in it, and 0
+    if not picked or compared[1].literal not in (1, [1]) or not isinstance(op := squeezed.tensor, ops.Squeeze):
+        return False
+    axes, x = np.ravel(op.axes).tolist(), squeezed.operands[0]
+    return x in operands_of(picked[0], ops.ShapeOf) and picked[1].literal in (axes, *axes)
 
 
 def rows_of(table: Value, indices: Value, steps: int = _DEQUANTIZING_OPS) -> Value:

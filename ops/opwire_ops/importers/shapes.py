@@ -1,5 +1,6 @@
 """Lowerings that read or change shapes. Sizes and axes may be constants, or known only when the graph runs."""
 
+import warnings
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -121,14 +122,20 @@ def expand_dims(x: Value, axes: Integers) -> Value:
 
 def squeeze(x: Value, axes: Integers | None = None) -> Value:
     """Without `axes`, every axis of size 1 goes."""
-    if axes is None:
-        if None in x.shape:
-            raise unknown_rank(f"without axes, every dimension of shape {text(x.shape)}")
-        axes = [axis for axis, size in enumerate(x.shape) if size == 1]
-    gone = vector(axes)
+    gone = vector(_axes_of_size_one(x) if axes is None else axes)
     if gone.literal is not None:
         return apply(ops.Squeeze, x, axes=gone.literal) if gone.literal else x
     return reshape(x, apply(ops.Gather, shape_of(x), _other_axes(gone, x.rank)))
+
+
+def _axes_of_size_one(x: Value) -> list[int]:
+    """A rank cannot depend on a size. So an open batch stays, as whoever squeezes a column of scores intends."""
+    axes = [axis for axis, size in enumerate(x.shape) if size == 1]
+    if None in (x.shape[1:] if axes else x.shape):
+        raise unknown_rank(f"without axes, every dimension of shape {text(x.shape)}")
+    if None in x.shape:
+        warnings.warn(f"a squeeze of shape {text(x.shape)} keeps the first axis, even if its size is 1", stacklevel=2)
+    return axes
 
 
 def placed(values: Integers, positions: Integers, others: int, count: int) -> Value:

@@ -172,3 +172,10 @@ def test_a_truncated_file_is_one_line_from_the_installed_command(server, client,
     done = subprocess.run(command, cwd=path.parent, env=variables, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (1, f"opwire: '{path.name}' is not an ONNX model, or it is truncated\n")
     assert "cut" not in [entry["name"] for entry in client.graphs()]
+
+
+def test_a_warning_is_one_line(server, tmp_path):
+    onnx.save(onnx_model("(float[N, 1] x) => (y)", "y = Squeeze(x)"), tmp_path / "m.onnx")
+    arguments = [COMMAND, "import", "squeezed", tmp_path / "m.onnx", "--url", server.url]
+    done = subprocess.run(arguments, env=environment(), capture_output=True, text=True, check=True)
+    assert done.stderr == "opwire: warning: a squeeze of shape [?, 1] keeps the first axis, even if its size is 1\n"

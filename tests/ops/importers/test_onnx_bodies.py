@@ -119,6 +119,12 @@ def test_the_loop_of_a_bag_means_what_onnx_says():
         run(bag(), ids=[0, 1], offsets=[1, 0])
 
 
+def test_the_offsets_of_a_bag_may_be_int32():
+    model = bag()
+    model.graph.input[1].type.tensor_type.elem_type = onnx.TensorProto.INT32
+    np.testing.assert_array_equal(run(model, ids=[0, 1, 1], offsets=np.int32([0, 1])), [X[0], 2 * X[1]])
+
+
 @pytest.mark.parametrize(
     ("old", "new"),
     [

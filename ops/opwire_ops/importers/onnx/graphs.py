@@ -18,8 +18,8 @@ from onnx import (
 )
 
 from opwire_ops.core.errors import InvalidArgument, show
-from opwire_ops.importers import named, shapes, walk
-from opwire_ops.importers.onnx import bags, functions
+from opwire_ops.importers import idioms, named, shapes, walk
+from opwire_ops.importers.onnx import bags, functions, layout, scatters
 from opwire_ops.importers.onnx.nodes import ADVICE, BY_BODY, NEWEST_OPSET, OLDEST_OPSETS
 from opwire_ops.importers.onnx.tensors import Weights, read_dtype, read_type
 from opwire_ops.importers.values import Value, placeholder
@@ -57,7 +57,14 @@ class Reader:
                 yield _source(tensor.name, "initializer", partial(self.weights.read, tensor))
         for sparse in graph.sparse_initializer:
             yield _source(sparse.values.name, "sparse initializer", None)
-        yield from map(self.node, bags.with_joined_loops(graph.node))
+        yield from self._nodes(graph.node)
+
+    def _nodes(self, nodes: Sequence[NodeProto]) -> Iterator[walk.Node]:
+        """The nodes of a graph or a function, with the two forms that PyTorch spreads over several put right."""
+        sums = scatters.index_adds(nodes)
+        for node in map(self.node, bags.with_joined_loops(nodes)):
+            is_sum = node.lowering and node.outputs.get(0) in sums
+            yield replace(node, lowering=partial(layout.scatter_elements, reduction="add")) if is_sum else node
 
     def _input(self, declared: ValueInfoProto, tensor: TensorProto | None) -> Value:
         dtype, shape = read_type(declared)
@@ -152,14 +159,20 @@ class Reader:
         absent = frozenset(function.input).difference(given)
         reader = replace(self, opset=opset_of(function), arguments=arguments, absent=absent)
         wanted = {at: name for at, name in enumerate(function.output[: len(node.output)]) if node.output[at]}
-        nodes = map(reader.node, bags.with_joined_loops(function.node))
+        nodes = reader._nodes(function.node)
         return dict(zip(wanted, walk.lower_body(nodes, given, list(wanted.values()), ADVICE), strict=True))
 
     def _if(
         self, node: NodeProto, condition: Value, *captured: Value, then_branch: GraphProto, else_branch: GraphProto
     ) -> list[Value]:
-        branch = then_branch if shapes.scalar(condition).required("its condition") else else_branch
         outer = _by_name(_captured(node), captured)
+        if not condition.is_constant and then_branch.node and then_branch.node[-1].op_type == "Squeeze":
+            results = self._branch(then_branch, outer)
+            if idioms.is_guard_of_squeeze(condition, results[0]):
+                return results[:1]
+        return self._branch(then_branch if shapes.scalar(condition).required("its condition") else else_branch, outer)
+
+    def _branch(self, branch: GraphProto, outer: Mapping[str, Value]) -> list[Value]:
         given = {name: outer[name] for name in _read_from_outside(branch) if name in outer}
         return walk.lower_body(self.graph(branch), given, [output.name for output in branch.output], ADVICE)
 

@@ -71,6 +71,12 @@ def _expand(x: Value, shape: Value) -> Value:
     return shapes.broadcast_to(x, shapes.common_shape(shapes.shape_of(x), shapes.vector(shape)))
 
 
+def _concat(*inputs: Value, axis: int = 1) -> Value:
+    """ONNX requires one dtype, but PyTorch's newer exporter joins a bag's int32 offsets to an int64 size."""
+    is_mixed = {x.dtype for x in inputs} == {"int32", "int64"}
+    return shapes.concat(list(map(shapes.integers, inputs)) if is_mixed else inputs, axis)
+
+
 def _transpose(x: Value, perm: list[int] | None = None) -> Value:
     return shapes.permute(x, range(x.rank)[::-1] if perm is None else perm)
 
@@ -132,7 +138,7 @@ def _scatter_nd(data: Value, indices: Value, updates: Value, reduction: str = "n
     return scatter(data, indices, updates)
 
 
-def _scatter_elements(data: Value, indices: Value, updates: Value, axis: int = 0, reduction: str = "none") -> Value:
+def scatter_elements(data: Value, indices: Value, updates: Value, axis: int = 0, reduction: str = "none") -> Value:
     return _scatter_nd(data, _element_tuples(data, indices, axis), updates, reduction)
 
 
@@ -236,7 +242,7 @@ def _reverse_sequence(x: Value, lengths: Value, batch_axis: int = 1, time_axis: 
 
 LOWERINGS: dict[str, Lowering] = {
     "Compress": _compress,
-    "Concat": lambda *inputs, axis=1: shapes.concat(inputs, axis),
+    "Concat": _concat,
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
     "Expand": _expand,
@@ -250,8 +256,8 @@ LOWERINGS: dict[str, Lowering] = {
     "Pad": _pad,
     "Reshape": _reshape,
     "ReverseSequence": _reverse_sequence,
-    "Scatter": _scatter_elements,
-    "ScatterElements": _scatter_elements,
+    "Scatter": scatter_elements,
+    "ScatterElements": scatter_elements,
     "ScatterND": _scatter_nd,
     "Shape": _shape,
     "Size": shapes.count_of,

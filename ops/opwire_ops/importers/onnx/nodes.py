@@ -101,6 +101,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Div": arithmetic.divide,
     "Identity": arithmetic.identity,
     "IsInf": _is_inf,
+    "Log": idioms.logarithm,
     "Max": lambda *inputs: reduce(idioms.greater, inputs),
     "Mean": partial(arithmetic.merge, ops.MergeAvg),
     "Min": lambda *inputs: reduce(idioms.lesser, inputs),
