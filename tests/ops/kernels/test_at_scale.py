@@ -15,7 +15,8 @@ random = np.random.default_rng(2)
 
 # Positions, table rows and row width.
 SIZES = [(300_000, 50, 1), (200_000, 400_000, 1), (70_000, 900, 5), (9000, 7000, 64), (40, 3, 20_000)]
-KERNEL_OPS = [op.op_name for op in registry.all_ops() if "numba" in op.schema["backends"]]
+FAMILIES = {"gather", "merge", "scatter", "segment", "segment_bp", "special"}  # the other kernels have their own files
+KERNEL_OPS = [op.op_name for op in registry.all_ops() if op.schema["family"] in FAMILIES and op._has_kernel()]
 
 
 def large(name, count, height, width):
