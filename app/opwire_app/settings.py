@@ -57,7 +57,7 @@ class Settings(BaseSettings):
     threads: PositiveInt | None = None
     """Threads for one kernel. Their number never changes a result."""
     store: Path = platformdirs.user_data_path("opwire") / "store"
-    """The folder of stored tensors and saved graphs."""
+    """The folder of stored tensors, saved graphs and embedding tables."""
     read_only: bool = False
     """Refuse every write, and change nothing in the store's folder."""
     token: Token | None = None
@@ -69,13 +69,13 @@ class Settings(BaseSettings):
     tls_key: FilePath | None = None
     """Its private key, unless that is in the same file."""
     max_request_bytes: Size = ByteSize(2**30)
-    """The largest body, but for a streamed .npy file."""
+    """The largest body, but for a streamed .npy file or backup."""
     max_json_bytes: Size = ByteSize(64 * 2**20)
     """The largest JSON body, and the most of a msgpack body outside its bin values."""
     max_memory_bytes: Size = ByteSize(default_limit())
     """Bodies, intermediates and outputs in flight, divided among the workers."""
     max_store_bytes: Size = ByteSize(64 * 2**30)
-    """The files of all stored tensors and saved graphs."""
+    """The files of all that is stored."""
     max_queue: NonNegativeInt = 1024
     """Requests that may wait in each queue of each worker."""
     timeout: Annotated[float, Field(gt=0, le=10**9)] = 60.0
