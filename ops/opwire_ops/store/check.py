@@ -67,7 +67,8 @@ def _check_journal(root: Path, notes: list[str]) -> dict[str, str]:
 def _check_under_locks(root: Path, owners: list[tuple[Kind, str]], notes: list[str]) -> dict[str, str]:
     from opwire_ops.store.store import Store
 
-    problems, store = {}, Store(root, read_only=True)
+    store = Store(root, read_only=True)
+    problems: dict[str, str] = {}
     for kind, name in owners:
         try:
             with store.transaction([name], [], Deadline(), kind):

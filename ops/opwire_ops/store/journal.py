@@ -111,7 +111,7 @@ class Journal:
 
     def checkpoint(self) -> None:
         """Flushes all that the records changed, and drops them."""
-        folders = [Path(JOURNAL).parent, *(kind.folder for kind in KINDS)]
+        folders = [str(Path(JOURNAL).parent), *(kind.folder for kind in KINDS)]
         edited = files_edited(_contents(self._descriptor, read_ahead=False))
         try:
             for path in (*edited, *folders):

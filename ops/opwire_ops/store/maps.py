@@ -140,9 +140,12 @@ class Mapped:
 
     def forget(self, file: str) -> None:
         """Unmaps a file that was replaced or deleted, so that its disk space is free at once."""
-        for maps in (self.graphs, *self._arrays.values()):
+        self.graphs.forget(file)
+        for maps in self._arrays.values():
             maps.forget(file)
 
     def forget_stale(self) -> None:
-        for maps in (self.graphs, self.writer, *self._arrays.values()):
+        self.graphs.forget_stale()
+        self.writer.forget_stale()
+        for maps in self._arrays.values():
             maps.forget_stale()

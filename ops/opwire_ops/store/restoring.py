@@ -97,7 +97,8 @@ class Restoring:
         return manifest.differences(wanted, {file: summing.summary for file, summing in self._sums.items()})
 
     def _damage(self) -> dict[str, str]:
-        paths, problems = {file: staged.path for file, staged in self.staged.items()}, {}
+        paths = {file: staged.path for file, staged in self.staged.items()}
+        problems: dict[str, str] = {}
         for kind, name in owners_of(paths):
             problems |= find_damage(kind, name, paths)
         return problems
