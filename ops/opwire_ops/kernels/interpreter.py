@@ -193,10 +193,10 @@ def _arithmetic(code: Code, a: float, b: float, x: Any, y: Any) -> Any:
         return x * y
     if code == Code.DIVIDE:
         return x / y
-    if code == Code.MAXIMUM:
-        return greater(x, y)
+    if code == Code.MAXIMUM:  # of 0.0 and -0.0, these give the second, as NumPy does on x86
+        return greater(y, x)
     if code == Code.MINIMUM:
-        return where((y < x) | (y != y), y, x)
+        return where((x < y) | (x != x), x, y)
     if code == Code.NEGATE:
         return x * -1
     if code == Code.ABS:
@@ -206,7 +206,7 @@ def _arithmetic(code: Code, a: float, b: float, x: Any, y: Any) -> Any:
     if code == Code.RECIPROCAL:
         return 1 / x
     if code == Code.CLAMP:
-        return min(max(x, a), b)
+        return min(where(a >= x, a, x), b)  # `max` would keep the sign of -0.0
     return x
 
 

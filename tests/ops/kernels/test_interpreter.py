@@ -1,5 +1,7 @@
 """Each operation of the interpreter against its op's NumPy function, and the broadcasting of its inputs."""
 
+import platform
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,7 +15,6 @@ from opwire_ops.kernels.programs import BLOCK, Code
 
 OPS = [op for op in registry.all_ops() if issubclass(op, Interpreted) and op is not ow.Cast]
 ARGUMENTS = {ow.Relu: {"cutoff": 0.1}, ow.Relu6: {"cutoff": -0.3}, ow.Elu: {"alpha": -0.7}, ow.Lrelu: {"alpha": 0.0}}
-CHOOSING = (ow.Maximum, ow.Minimum, ow.Relu, ow.Relu6)  # of 0.0 and -0.0, these may give either
 
 
 def numbers(dtype):
@@ -37,8 +38,14 @@ def test_an_operation_gives_what_numpy_gives(op, dtype):
     for arguments in {}, ARGUMENTS.get(op, {}):
         got, expected = on_both_backends(op(*inputs, **arguments))
         np.testing.assert_array_equal(got, expected, strict=True)
-        if op not in CHOOSING:
-            np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]))
+        np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]))
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="NumPy's choice depends on the processor")
+@pytest.mark.parametrize("op", [ow.Maximum, ow.Minimum])
+def test_a_tie_of_zeros_has_the_sign_that_numpy_gives(op):
+    got, expected = on_both_backends(op(np.float32([0.0, -0.0]), np.float32([-0.0, 0.0])))
+    assert got.tobytes() == expected.tobytes()
 
 
 def test_every_code_is_tested():
