@@ -19,7 +19,8 @@ def run(ops: Wanted, *, feeds: Feeds | None = None, out: Any = None, backend: Ba
         ops: An op, or a list of ops. They may be built from other ops.
         feeds: Data for each placeholder, by its name.
         out: An array, or one for each output, to write the results to.
-        backend: `"numpy"`, `"numba"`, or `"auto"`, which is Numba if it is installed.
+        backend: `"numpy"`, `"numba"`, or `"auto"`, which is Numba if it is installed, except for dense ops on tensors
+            so small that NumPy is quicker. An op that has no kernel for its dtype and shapes always runs on NumPy.
 
     Returns:
         An array for an op, a tuple of arrays if the op has several outputs, and a list of those for a list of ops.
