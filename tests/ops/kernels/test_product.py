@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import opwire as ow
-from opwire_ops.kernels.product import product
+from opwire_ops.kernels.product import _DEPTH, product
 
 
 @pytest.mark.parametrize("height", [*range(1, 8), 13, 200])
@@ -20,6 +20,17 @@ def test_a_nan_stays_in_its_row_and_column():
     left[0, 8, 69], right[0, 1, 0] = np.nan, np.inf
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(product(left, right), left @ right)
+
+
+@pytest.mark.parametrize("inner", [2000, 20_000])
+def test_a_sum_is_within_the_bound_of_its_roundings(inner):
+    """A product is rounded once, then within its panel, and then once for each later panel. The bound is Higham's."""
+    left, right = np.ones((1, 2, inner), np.float32), np.random.default_rng(3).random((1, inner, 64), np.float32)
+    right[0, 0] = 2**24  # which would swallow all the other terms, if they were added to it one by one
+    exact, roundings = left.astype(float) @ right, _DEPTH + inner // _DEPTH
+    bound = roundings / (2**24 - roundings) * exact  # no term is negative
+    assert (abs(product(left, right) - exact) <= bound).all()
+    assert (abs(right.cumsum(1)[:, -1] - exact) > bound).all()
 
 
 def test_a_layer_is_accurate_and_the_same_on_any_threads_and_in_any_batch(thread_count):
