@@ -46,7 +46,7 @@ _STAND_BY = 500_000  # nanoseconds, which cover the Python between one op's kern
 
 _MAX_HELPERS = 1023
 _LONGEST_RANGE = 1 << 22  # elements
-_RANGES_PER_ROUND = 64  # for each thread; the deadline is checked between rounds
+_ROUND = 1 << 28  # elements for each thread, or one range if that is longer; the deadline is checked between rounds
 
 # A call's record has these fields, and then, on a cache line for each seat, how many of its ranges are taken.
 _FUNCTION, _ARGUMENTS, _JOINED, _GAVE_UP = range(4)
@@ -83,12 +83,13 @@ class Team:
         parts = min(elements // _SHORTEST_RANGE, max(_RANGES_PER_THREAD * count, elements // _LONGEST_RANGE))
         self._total, self._step = total, -(-total // parts) if parts > 1 and total else max(total, 1)
         self.seats = min(count, -(-total // self._step))
+        self._ranges_per_round = max(1, _ROUND * total // max(elements * self._step, 1))
 
     def run(self, function: Callable[..., None], *args: Any) -> bool:
         """Call the kernel with a `Member` and `args`. Returns False if it gave up."""
         seats = self.seats
         mailboxes = _helpers.mailboxes() if seats > 1 else _NO_MAILBOXES
-        each_round = self._step * max(seats, 1) * _RANGES_PER_ROUND
+        each_round = self._step * max(seats, 1) * self._ranges_per_round
         for first in range(0, self._total, each_round):
             if first:
                 check_deadline()

@@ -21,6 +21,8 @@ from opwire_ops.reference.patches import Patched
 from opwire_ops.runtime.patching import gather_through, patch
 from opwire_ops.runtime.planning import Plan, Step
 
+_POOLED_PER_NANOSECOND = 4  # elements; roughly, on one core, from a table that is in cache
+
 
 def execute(
     plan: Plan, lease: Lease, deadline: Deadline | None = None, late: Mapping[Key, Array] | None = None
@@ -61,6 +63,8 @@ class _Run:
             self._deadline.check()
             if step.work and not node._checks_deadline:
                 _require_time(self._deadline, step.work)
+            if step.fused:  # no memory limit bounds these rows, and nothing stops a kernel within one segment
+                _require_time(self._deadline, step.size // _POOLED_PER_NANOSECOND)
         inputs: list[Any] = [
             spec if operand.role.spec_only else self._read(key, step) if key else self._constant(spec)
             for operand, key, spec in zip(node._operands, step.reads, step.specs, strict=True)

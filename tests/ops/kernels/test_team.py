@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import opwire as ow
 from opwire_ops.core.deadline import CURRENT, Deadline
 from opwire_ops.core.errors import DeadlineExceeded
 from opwire_ops.kernels import threads
@@ -57,13 +58,37 @@ def test_no_range_is_begun_after_one_gives_up(thread_count):
     assert visits_by(Team(4, MUCH), 4, last=1)[:2] == (False, [1, 1, 0, 0])
 
 
-def test_a_deadline_ends_long_work():
+@pytest.fixture
+def past_deadline():
     token = CURRENT.set(Deadline(-1))
-    try:
-        with pytest.raises(DeadlineExceeded):
-            visits_by(Team(10**5, 2**40), 10**5)
-    finally:
-        CURRENT.reset(token)
+    yield
+    CURRENT.reset(token)
+
+
+@pytest.mark.parametrize("total", [3, 10**5])
+def test_a_deadline_ends_long_work_however_few_its_units(total, thread_count, past_deadline):
+    thread_count(2)
+    with pytest.raises(DeadlineExceeded):
+        visits_by(Team(total, 2**40), total)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        ow.Tanh,
+        ow.Softmax,
+        ow.Standardize,
+        lambda x: ow.Tanh(x) * x,
+        lambda x: ow.ReduceSum(x, 1),
+        lambda x: ow.Matmul(x, x),
+    ],
+)
+def test_a_deadline_ends_a_dense_op_between_rounds(make, thread_count, past_deadline, monkeypatch):
+    thread_count(1)
+    monkeypatch.setattr("opwire_ops.kernels.team._ROUND", 1)  # so that a small op has several
+    op = make(np.zeros((512, 512), np.float32))
+    with pytest.raises(DeadlineExceeded, match=op.op_name):
+        ow.run(op)
 
 
 def test_many_leaders_and_python_work_share_the_helpers(thread_count):

@@ -41,3 +41,10 @@ def test_work_that_cannot_end_in_time_is_not_begun():
     assert run(2)[0].tolist() == [0, 1]
     with pytest.raises(ow.DeadlineExceeded, match=r"^slow: it needs about 201 s"):
         run(200)
+
+
+def test_pooling_that_cannot_end_in_time_is_not_begun():
+    ids = np.zeros(10**5, np.int64)
+    pooled = ow.UnsortedSegmentSum(ow.Gather(np.ones((1, 10**5), np.float32), ids), ids, 1)
+    with pytest.raises(ow.DeadlineExceeded, match=r"^gather: it needs about 3 s"):
+        execute(Plan(graph_of(pooled)), Lease(Budget(2**30)), Deadline(1))
