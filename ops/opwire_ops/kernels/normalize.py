@@ -110,7 +110,7 @@ def _standardize(me: Member, lines: Array, gains: Array, biases: Array, out: Out
     for first, end in ranges(me):
         for number in range(first, end):
             strip = strip_at(lines, number, lines.shape[1])
-            center = filled(lines, 0.0, LANES)
+            center = filled(lines, -0.0, LANES)  # so that -0.0 less it is 0.0, as in the formula
             offset, variance = _moments(lines, strip, center)
             # Far from the mean, the variance cancels. It is then measured again, from nearby.
             if count_true(offset * offset > variance):

@@ -82,6 +82,11 @@ def test_standardizing(shape):
         assert_rounded_alike(*on_both_backends(ow.Standardize(x, axes)))
 
 
+def test_a_value_at_the_mean_standardizes_to_a_positive_zero():
+    got, expected = on_both_backends(ow.Standardize(np.float32([[-0.0, -0.0, -0.0], [-1, -0.0, 1]])))
+    assert got.tobytes() == expected.tobytes()
+
+
 def exact_softmax(xs):
     total = mp.fsum(map(mp.exp, xs))
     return [mp.exp(x) / total for x in xs]
