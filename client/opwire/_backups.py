@@ -31,21 +31,27 @@ def backup(folder: Folder, prefix: str, progress: Progress = lambda _: nullconte
         with progress(_decoding.size(headers)) as track:
             return unpack(track(chunks), destination)
 
-    check_destination(destination := Path(folder).expanduser())
+    check_destination(destination := _path(folder))
     return _calls.download(f"/backup?{_query(prefix)}&checksums=true", _TAR, consume)
 
 
 def restore(folder: Folder, prefix: str, progress: Progress = lambda _: nullcontext(iter)) -> Call[Contents]:
     def pieces() -> Iterator[bytes]:
-        with closing(pack(folder, prefix)) as archive, progress(archive.size) as track:
+        with closing(pack(source, prefix)) as archive, progress(archive.size) as track:
             yield from track(archive.chunks)
 
-    path = f"/restore?{_query(prefix)}"
-    with closing(pack(folder, prefix)) as archive:
+    path, source = f"/restore?{_query(prefix)}", _path(folder)
+    with closing(pack(source, prefix)) as archive:
         return Call("POST", path, _decoding.entry, Body(_TAR, archive.size, pieces), Writes.KEYED, streamed=True)
 
 
+def _path(folder: Folder) -> Path:
+    if not isinstance(folder, str | os.PathLike):
+        raise InvalidArgument(f"folder is {show(folder)}, expected a path")
+    return Path(folder).expanduser()
+
+
 def _query(prefix: str) -> httpx.QueryParams:
-    if not isinstance(prefix, str):
+    if not (isinstance(prefix, str) and prefix.isprintable()):
         raise InvalidArgument(f"prefix is {show(prefix)}, expected the text that names start with")
     return httpx.QueryParams(prefix=prefix)

@@ -17,7 +17,8 @@ from opwire._sessions import AsyncSession, Session
 from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import ShapeMismatch, within
 from opwire_ops.core.keys import as_keys
-from opwire_ops.tables.choices import number, whole_number
+from opwire_ops.tables.arguments import METRICS, MODES
+from opwire_ops.tables.choices import number, one_of, whole_number
 from opwire_ops.tables.definition import Definition
 from opwire_ops.wire.writing import MSGPACK
 
@@ -56,7 +57,8 @@ class TableMethods:
             InvalidArgument: The offsets do not start at 0, or fall, or pass the end of the keys.
         """
         offsets, weights = _optional("offsets", offsets), _optional("weights", weights)
-        return self._read("pool", ["rows"], keys=as_keys(keys), offsets=offsets, weights=weights, mode=mode)
+        reduction = one_of("mode", mode, MODES)
+        return self._read("pool", ["rows"], keys=as_keys(keys), offsets=offsets, weights=weights, mode=reduction)
 
     @sends
     def search(
@@ -68,11 +70,11 @@ class TableMethods:
             queries: A vector of length `dim`, or an array of them.
             k: The most rows to give. There are fewer if the table has fewer that are not excluded.
             metric: The highest `dot` or `cosine` is best, or the lowest `l2` distance.
-            exclude: Keys to leave out: one vector for all the queries, or a list with a vector of any length for each.
+            exclude: Keys to leave out: a vector or set for all the queries, or a list with one of any length for each.
         """
         queries, exclude = self._vectors("queries", queries), None if exclude is None else _padded(exclude)
-        k = whole_number("k", k, 0, sys.maxsize)
-        return self._read("search", ["keys", "scores"], queries=queries, k=k, metric=metric, exclude=exclude)
+        k, measure = whole_number("k", k, 0, sys.maxsize), one_of("metric", metric, METRICS)
+        return self._read("search", ["keys", "scores"], queries=queries, k=k, metric=measure, exclude=exclude)
 
     @sends
     def contains(self, keys: Any) -> Call[Array]:
@@ -140,7 +142,7 @@ class TableMethods:
 
 
 def _padded(exclude: Any) -> Array:
-    """Keys as they are, or ragged vectors of them as a matrix."""
+    """Keys as they are, or ragged vectors or sets of them as a matrix."""
     with suppress(ShapeMismatch):
         return as_keys(exclude)
     vectors = [as_keys(keys).ravel() for keys in exclude]

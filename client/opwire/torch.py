@@ -1,6 +1,6 @@
 """PyTorch modules whose rows are an opwire table's. The backward pass applies the table's optimizer."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from opwire_ops.core.dtypes import Array
 from opwire_ops.core.errors import InvalidArgument, show
 from opwire_ops.core.keys import as_keys
 from opwire_ops.tables.arguments import MODES, Bags
+from opwire_ops.tables.choices import one_of
 
 __all__ = ["Embedding", "EmbeddingBag"]
 
@@ -71,9 +72,7 @@ class EmbeddingBag(_TableModule):
 
     def __init__(self, table: Table, mode: Mode = "mean", *, lr: float | None = None, freeze: bool = False) -> None:
         super().__init__(table, lr=lr, freeze=freeze)
-        if mode not in MODES:
-            raise InvalidArgument(f"mode is {show(mode)}, expected one of {', '.join(MODES)}")
-        self.mode = mode
+        self.mode = cast(Mode, one_of("mode", mode, MODES))
 
     def extra_repr(self) -> str:
         return f"{self.table!r}, mode={self.mode!r}"

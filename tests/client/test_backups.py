@@ -2,6 +2,7 @@
 
 import uuid
 
+import httpx
 import numpy as np
 import pytest
 
@@ -26,3 +27,11 @@ def test_a_checkpoint_goes_there_and_back_though_replies_are_lost(connect, serve
         assert np.array_equal(client.run_graph(name)["y"], -weights)
         assert (table.lookup(3).tolist(), client.get(later).tolist()) == ([4], [1])
         client.delete(name)
+
+
+@pytest.mark.parametrize(("folder", "prefix"), [(None, ""), (b"backup", ""), ("backup", None), ("backup", "\udcff")])
+def test_a_bad_folder_or_prefix_is_named(folder, prefix):
+    with ow.Client(transport=httpx.MockTransport(lambda request: pytest.fail(f"{request} was sent"))) as client:
+        for method in client.backup, client.restore:
+            with pytest.raises(ow.InvalidArgument, match=r"^(folder|prefix) is"):
+                method(folder, prefix=prefix)

@@ -42,6 +42,13 @@ def test_a_saved_graph_goes_from_keys_to_scores_and_follows_its_table(client, us
     client.delete("users")
 
 
+def test_quoted_keys_need_their_dtype_and_the_refusal_says_so(server, users):
+    refused = server.post("/ops/table_lookup", {"table": "users", "keys": ["-1"]})
+    assert '{"dtype": "int64", "data": [' in refused.json()["error"]
+    found = server.post("/ops/table_lookup", {"table": "users", "keys": {"dtype": "int64", "data": ["-1"]}})
+    assert found.json()["outputs"][0]["data"] == [1, 2, 3]
+
+
 @pytest.mark.parametrize("by_name", [False, True])
 def test_grad_reaches_the_looked_up_rows(client, users, by_name):
     rows = ow.TableLookup("users" if by_name else users, KEYS)

@@ -70,6 +70,8 @@ def test_the_reads(table):
         [2**40],
         [-1],
     ]
+    for seen in [{2**40, -1}, set()], pd.Series([{2**40, -1}, {9}]):
+        assert table.search([[1, 1]] * 2, 1, np.str_("dot"), seen)[0].tolist() == [[5], [2**40]]
     keys, rows = table.export()
     assert (keys.tolist(), rows.tolist()) == ([-1, 5, 2**40], ROWS[[1, 0, 2]].tolist())
     assert table.size() == 3
@@ -125,6 +127,9 @@ MISTAKES = [
     (lambda table: table.pool([[5], [5, -1]]), ow.ShapeMismatch, "ragged"),
     (lambda table: table.pool([5, -1], [0, 3]), ow.OpwireError, "offsets"),
     (lambda table: table.pool([5], [0], mode="avg"), ow.InvalidArgument, "mode"),
+    (lambda table: table.pool([5], [0], mode=np.mean), ow.InvalidArgument, "mode is"),
+    (lambda table: table.search([1, 1], metric=np.dot), ow.InvalidArgument, "metric is"),
+    (lambda table: table.lookup([{5}, {-1}]), ow.ShapeMismatch, "sets"),
     (lambda table: table.upsert([5], [[1, 2, 3]]), ow.ShapeMismatch, "3"),
     (lambda table: table.step([5, 6], [[1, 2], [np.nan, 0]]), ow.InvalidArgument, "finite"),
     (lambda table: table.step([5], None), ow.DtypeMismatch, "grads"),
@@ -200,7 +205,7 @@ def test_a_table_pickles(server, name):
 def test_a_bad_name_never_reaches_a_path(bad):
     with ow.Client(transport=httpx.MockTransport(lambda request: pytest.fail(f"{request} was sent"))) as client:
         for method in client.table, client.delete_table, lambda name: client.create_table(name, 2):
-            with pytest.raises(ow.InvalidArgument, match="cannot name"):
+            with pytest.raises(ow.InvalidArgument, match=r"cannot name .* table"):
                 method(bad)
 
 

@@ -17,7 +17,7 @@ def as_keys(keys: Any) -> Array:
 
     Raises:
         DtypeMismatch: A key is not an integer, or needs more than 64 bits.
-        ShapeMismatch: The lists are ragged.
+        ShapeMismatch: The lists are ragged, or hold sets.
     """
     keys = list(keys) if isinstance(keys, Set) else keys
     try:
@@ -40,6 +40,8 @@ def _from_objects(keys: list[Any]) -> Array:
     for key in {type(key): key for key in keys}.values():
         if isinstance(key, list | tuple):
             raise ShapeMismatch("the list of keys is ragged")
+        if isinstance(key, Set):
+            raise ShapeMismatch("a list of sets of keys has no shape")
         if not isinstance(key, numbers.Integral) or isinstance(key, bool):
             raise DtypeMismatch(f"keys must be integers, got {show(key)}{_HINT * isinstance(key, str)}")
     for key in (min(keys, default=0), max(keys, default=0)):

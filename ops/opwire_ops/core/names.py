@@ -1,4 +1,4 @@
-"""The rules for the names of nodes, placeholders, stored tensors and saved graphs."""
+"""The rules for the names of nodes, placeholders, stored tensors, saved graphs and tables."""
 
 import re
 
@@ -18,10 +18,10 @@ def check_name(name: object) -> str:
 
 
 def check_stored_name(name: object) -> str:
-    """Check and return the name of a stored tensor or a saved graph. The name is safe in a URL and as a file name."""
+    """Check and return the name of a stored tensor, graph or table. It is safe in a URL and as a file name."""
     if not isinstance(name, str) or not _is_stored_name(name):
         raise InvalidArgument(
-            f"{show(name)} cannot name a stored tensor or graph: a name is 1 to 128 of A-Z a-z 0-9 _ . - "
+            f"{show(name)} cannot name a stored tensor, graph or table: a name is 1 to 128 of A-Z a-z 0-9 _ . - "
             "and starts with a letter or a digit"
         )
     return name

@@ -1,20 +1,17 @@
 """The rules for the arguments of a table's methods. Shapes are checked apart from values, since inference has none."""
 
-from collections.abc import Mapping
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from opwire_ops.core import dtypes
 from opwire_ops.core.dtypes import Array
-from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, ShapeMismatch, show, suggest
+from opwire_ops.core.errors import DtypeMismatch, InvalidArgument, ShapeMismatch
 from opwire_ops.core.spec import Dim, Shape, agree, concrete, text
 from opwire_ops.reference.blocks import blocks
 from opwire_ops.reference.nearest import Matches, Metric
 from opwire_ops.reference.reductions import MAX, MEAN, SQRT_N, SUM, Reduction
-from opwire_ops.tables.choices import whole_number
-
-T = TypeVar("T")
+from opwire_ops.tables.choices import one_of, whole_number
 
 MODES = {"sum": SUM, "mean": MEAN, "sqrt_n": SQRT_N, "max": MAX}
 METRICS = {metric.name.lower(): metric for metric in Metric}
@@ -22,7 +19,7 @@ METRICS = {metric.name.lower(): metric for metric in Metric}
 
 def pooled_bags(keys: Shape, offsets: Shape | None, weights: Shape | None, mode: str) -> Dim:
     """The number of bags that arguments of these shapes make, if they fit together."""
-    if _one_of("mode", mode, MODES) is MAX and weights is not None:
+    if one_of("mode", mode, MODES) == "max" and weights is not None:
         raise InvalidArgument("mode is max, which takes no weights")
     if weights is not None:
         agree("weights", weights, keys, "like keys")
@@ -66,7 +63,7 @@ def _bounds(offsets: Array, count: int) -> Array:
 
 def check_search(queries: Shape, exclude: Shape | None, k: int, metric: str) -> None:
     """Raises unless arguments of these shapes fit together."""
-    _one_of("metric", metric, METRICS)
+    one_of("metric", metric, METRICS)
     whole_number("k", k, 0, 2**63 - 1)
     if not queries:
         raise ShapeMismatch("queries is a single number, expected a vector of the table's dim, or several")
@@ -141,12 +138,6 @@ def _converted(label: str, values: Array, dtype: str) -> Array:
         for block in blocks(values.size):
             converted[block] = dtypes.convert(flat[block].astype(np.float64, copy=False), dtype)
     return converted.reshape(values.shape)
-
-
-def _one_of(label: str, name: str, known: Mapping[str, T]) -> T:
-    if name not in known:
-        raise InvalidArgument(f"{label} is {show(name)}, expected {' or '.join(known)}{suggest(str(name), known)}")
-    return known[name]
 
 
 def _shape(array: Array | None) -> Shape | None:

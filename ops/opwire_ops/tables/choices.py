@@ -3,7 +3,7 @@
 import math
 import numbers
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from typing import Any, ClassVar, Self
@@ -43,13 +43,20 @@ class Choice:
             InvalidArgument: The name or a field is unknown, or a value is out of its range.
         """
         arguments, known = dict(given), {each.name: each for each in cls._alternatives()}
-        if not isinstance(name := arguments.pop("name", None), str) or name not in known:
-            raise InvalidArgument(f"name is {show(name)}, expected {' or '.join(known)}{suggest(str(name), known)}")
+        name = one_of("name", arguments.pop("name", None), known)
         names = [field.name for field in fields(known[name])]
         for unknown in arguments.keys() - names:
             raise unknown_field(unknown, ["name", *names])
         chosen: Self = known[name](**arguments)
         return chosen
+
+
+def one_of(label: str, value: Any, names: Collection[str]) -> str:
+    """Checks and returns one of `names`, as a plain string even if `value` is NumPy's or an enum's."""
+    for name in names:
+        if isinstance(value, str) and value == name:
+            return name
+    raise InvalidArgument(f"{label} is {show(value)}, expected {' or '.join(names)}{suggest(str(value), names)}")
 
 
 def number(label: str, value: Any, least: float = _LOWEST) -> float:

@@ -20,6 +20,7 @@ _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
 _NON_FINITE_RUN = re.compile(rb'(?:NaN|Infinity|-Infinity)[^"]*')
 _NEGATIVE_ZERO = re.compile(rb"-0(?<![eE]-0)(?=[],])")  # as Go and jq write that float
 _QUOTED_INTEGER = re.compile(rb'"(0|-?[1-9][0-9]{0,19})"')
+_QUOTING_HINT = '; integers may be quoted in a 64-bit tensor, as in {"dtype": "int64", "data": ["7"]}'
 _COMMA = re.compile(b",")
 _FAULT = re.compile(r"(?<=malformed: ).* \(byte (?P<position>[0-9]+)\)")
 _FEW_ITEMS = 16  # that a list is first read with room for
@@ -195,7 +196,8 @@ def _require_numbers(text: bytes) -> None:
         text = text.replace(b'"NaN"', b"").replace(b'"Infinity"', b"").replace(b'"-Infinity"', b"")
         if (start := text.find(b'"') + 1) > 0:
             word = text[start : start + _EXCERPT].partition(b'"')[0].decode(errors="replace")
-            raise DtypeMismatch(f"expected a number, got the string {show(word)}")
+            hint = _QUOTING_HINT if _QUOTED_INTEGER.match(text, start - 1) else ""
+            raise DtypeMismatch(f"expected a number, got the string {show(word)}{hint}")
 
 
 def _shape_of(blocks: list[bytes], punctuation: bytes) -> list[int]:
