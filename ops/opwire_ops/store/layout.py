@@ -74,6 +74,12 @@ def is_backup(root: Path) -> bool:
 
 
 def require_store_or_backup(root: Path) -> None:
+    """Raises `InvalidArgument` unless the folder is one. Its `tables` folder is not, though parts look like tensors."""
+    if os.path.isfile(root):  # noqa: PTH113
+        raise InvalidArgument(f"{show(str(root))} is a file, but a backup is a folder; unpack a tar into one first")
+    parent, name = os.path.split(os.path.realpath(root))
+    if f"{name}/" == TABLE.folder and any(os.path.lexists(Path(parent, mark)) for mark in (JOURNAL, MANIFEST)):
+        raise InvalidArgument(f"{show(str(root))} is only a part of a store or backup; name the folder that holds it")
     if not (os.path.isdir(root) and (os.path.exists(root / JOURNAL) or is_backup(root) or all_files(root))):  # noqa: PTH110, PTH112
         raise InvalidArgument(f"there is no store or backup at {show(str(root))}")
 

@@ -1,6 +1,7 @@
 """Embedding tables in `opwire ls` and `rm`, and `opwire backup --prefix`, `restore` and `check`."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,19 @@ def test_a_changed_number_is_named_and_not_restored(command, table, name):
     with pytest.raises(Refused, match=path.name):
         command("restore", "copy")
     assert table.size() == 2
+
+
+def test_neither_a_part_of_a_backup_nor_its_tar_is_taken_for_one(command, table, name):
+    command("backup", "copy", "--prefix", name)
+    shutil.make_archive("copy", "tar", "copy")
+    for verb in "check", "restore":
+        for path, message in ("copy/tables", "only a part"), ("copy.tar", "unpack"):
+            with pytest.raises(Refused, match=message):
+                command(verb, path)
+
+
+def test_run_reads_a_table(command, table, name):
+    assert json.loads(command("run", "table_lookup", json.dumps({"ref": f"tables/{name}"}), "5"))["data"] == [1, 2]
 
 
 @pytest.mark.parametrize(
