@@ -2,7 +2,7 @@
 
 from importlib import import_module as _import_module
 from importlib.metadata import version as _version
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from opwire._hashing import hash_keys
 from opwire_ops.autodiff.gradients import grad
@@ -44,7 +44,7 @@ from opwire_ops.tables.optimizers import SGD, Adagrad, Adam, RowWiseAdagrad
 # These names are imported when they are first used, since httpx takes a while to load and `run` does not need it.
 _ON_FIRST_USE = {"AsyncClient": "_client", "Client": "_client", "AsyncTable": "_tables", "Table": "_tables"}
 
-if _TYPE_CHECKING:
+if TYPE_CHECKING:
     from opwire._client import AsyncClient, Client
     from opwire._tables import AsyncTable, Table
 else:
