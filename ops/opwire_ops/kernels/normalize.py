@@ -110,7 +110,7 @@ def _standardize(me: Member, lines: Array, gains: Array, biases: Array, out: Out
     for first, end in ranges(me):
         for number in range(first, end):
             strip = strip_at(lines, number, lines.shape[1])
-            center = filled(lines, -0.0, LANES)  # so that -0.0 less it is 0.0, as in the formula
+            center = filled(lines, 0.0, LANES)
             offset, variance = _moments(lines, strip, center)
             # Far from the mean, the variance cancels. It is then measured again, from nearby.
             if count_true(offset * offset > variance):
@@ -119,7 +119,8 @@ def _standardize(me: Member, lines: Array, gains: Array, biases: Array, out: Out
             scale, position = where(variance == 0, 0.0, 1 / square_root(variance)), 0
             for i in range(strip.first, strip.end, strip.stride):
                 look_ahead(out, strip, i)
-                result = (as_float64(read_step(lines, strip, i, 0.0)) - as_float64(center) - offset) * scale
+                deviation = as_float64(read_step(lines, strip, i, 0.0)) - as_float64(center) - offset
+                result = multiply_add(deviation, scale, 0.0)  # which turns -0.0 into 0.0, as the formula does
                 if gains.size:
                     gain, bias = _along_line(gains, strip, position), _along_line(biases, strip, position)
                     result = multiply_add(result, gain, bias)

@@ -83,8 +83,10 @@ def test_standardizing(shape):
 
 
 def test_a_value_at_the_mean_standardizes_to_a_positive_zero():
-    got, expected = on_both_backends(ow.Standardize(np.float32([[-0.0, -0.0, -0.0], [-1, -0.0, 1]])))
-    assert got.tobytes() == expected.tobytes()
+    x = np.float32([[-0.0, -0.0, -0.0], [-1, -0.0, 1], [5, 5, 5]])
+    for op in ow.Standardize(x), ow.Standardize(x.T, [0]):
+        got, expected = on_both_backends(op)
+        assert got.tobytes() == expected.tobytes()
 
 
 def exact_softmax(xs):
