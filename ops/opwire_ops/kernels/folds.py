@@ -51,7 +51,7 @@ def added(_: Any, totals: Any, values: Any, one: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if totals.dtype != types.float64:
             return builder.add(args[0], args[1])
-        operands = [args[1], converted(context, builder, args[2], one, totals), args[0]]
+        operands = [*(converted(context, builder, args[k], signature.args[k], totals) for k in (1, 2)), args[0]]
         return call_llvm(builder, f"fmuladd.{llvm_name(totals)}", args[0].type, operands)
 
     return totals(totals, values, one), emit
