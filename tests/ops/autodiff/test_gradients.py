@@ -85,8 +85,9 @@ def test_a_named_op_runs_in_one_graph_with_its_gradient():
         op, example = case.values
         plain = typed(op(**example.fields))
         named, arrays = plain.named("s"), variables(plain)[:1]
-        _, got = run([named[0], grad(named[0], *arrays)], backend="numpy")
-        np.testing.assert_array_equal(got, run(grad(plain[0], *arrays), backend="numpy"), case.id, strict=True)
+        k = next(k for k, spec in enumerate(plain.infer()) if "float" in spec.dtype)
+        _, got = run([named[k], grad(named[k], *arrays)], backend="numpy")
+        np.testing.assert_array_equal(got, run(grad(plain[k], *arrays), backend="numpy"), case.id, strict=True)
 
 
 @pytest.mark.parametrize(("op", "example"), SMOOTH)

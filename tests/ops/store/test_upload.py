@@ -110,8 +110,8 @@ def test_a_refusal_leaves_the_old_tensor(store, body, error, words):
 def test_closing_waits_for_the_step_under_way(store, monkeypatch):
     """A server that stops cancels the request, but not its thread, which would write to a descriptor's next owner."""
     each = Upload(store, "t", memoryview(described((2,))), None, Deadline())
-    writing, go_on, write_at = threading.Event(), threading.Event(), staging.write_at
-    monkeypatch.setattr(staging, "write_at", lambda *given: (writing.set(), go_on.wait(120), write_at(*given)))
+    writing, go_on, write = threading.Event(), threading.Event(), staging.write_in_pieces
+    monkeypatch.setattr(staging, "write_in_pieces", lambda *given: (writing.set(), go_on.wait(120), write(*given)))
     with ThreadPoolExecutor(2) as pool:
         adding = pool.submit(each.add, memoryview(bytes(4)))
         assert writing.wait(120)
@@ -131,7 +131,7 @@ def test_closing_waits_for_the_step_under_way(store, monkeypatch):
 def test_an_upload_that_fails_frees_its_disk_space_though_the_error_is_kept(store, monkeypatch):
     np.save(file := io.BytesIO(), np.ones(2**18, ">i4"))
     each = Upload(store, "t", file.getbuffer(), None, Deadline())
-    monkeypatch.setattr(staging, "write_at", Mock(side_effect=OSError(errno.ENOSPC, "No space")))
+    monkeypatch.setattr(staging, "write_in_pieces", Mock(side_effect=OSError(errno.ENOSPC, "No space")))
     with closing(os.fdopen(os.dup(each._raw.fileno()))) as raw:
         with pytest.raises(StorageFull) as kept, closing(each):  # its traceback has the unconverted file mapped
             each.finish()
