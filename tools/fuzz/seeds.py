@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from opwire_ops.core import dtypes
+from opwire_ops.core.dtypes import bytes_in
 from opwire_ops.graph import registry
 from opwire_ops.graph.op import Op
 from opwire_ops.store.changes import Patch, Remove, Replace
@@ -96,7 +97,7 @@ def _open_inference() -> Iterator[bytes]:
 
 def _journals() -> Iterator[bytes]:
     file, size = TENSOR.file("table"), len(table_file())
-    patches = [Patch(file, size, np.array(at).data, memoryview(bytes(16))) for at in ([size - 16], [0, size - 12])]
+    patches = [Patch(file, size, bytes_in(np.array(at)), memoryview(bytes(16))) for at in ([size - 16], [0, size - 8])]
     for changes in (patches, [Replace(file, STAGED), *patches], [Remove(file), Replace(GRAPH.file("g"), STAGED)]):
         yield msgspec.msgpack.encode(changes)
         yield bytes(to_record(changes))

@@ -131,7 +131,7 @@ def npy_file(data: bytes) -> None:
         try:
             upload.finish()
             with store.transaction([], ["table"], Deadline()) as transaction:
-                transaction.publish(TENSOR, "table", upload.staged)
+                transaction.publish(upload.staged)
         finally:
             upload.close()
         as_read = data.replace(b"NUMPY\3", b"NUMPY\2", 1) if data[6] == 3 else data  # 2 forgives more in a header

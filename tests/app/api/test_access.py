@@ -18,6 +18,7 @@ from tests.support.servers import COMMAND, JSON, Server, environment, free_port,
 WRITE, READ = "write-0123456789", "read-0123456789"
 DOCS = {"/", "/docs", "/docs/oauth2-redirect", "/openapi.json"}
 PUBLIC = {*DOCS, "/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready"}
+POSTS_THAT_WRITE = {"/restore", *(f"/tables/absent/{verb}" for verb in ("step", "upsert", "remove", "evict"))}
 NEGATE = {"inputs": {"x": [1]}, "nodes": [{"name": "y", "op": {"name": "neg"}, "inputs": ["x"]}], "outputs": ["y"]}
 
 
@@ -41,7 +42,7 @@ def test_each_route_needs_the_right_token(guarded, tmp_path, thread_count):
             headers = [{}, bearer("wrong"), bearer(WRITE[:-1]), {"authorization": WRITE}, bearer(READ), bearer(WRITE)]
             statuses = [guarded.http.request(method, path, headers=each).status_code for each in headers]
             denied = [status if status in (401, 403) else None for status in statuses]
-            writes = method in ("PUT", "DELETE")
+            writes = method in ("PUT", "DELETE") or path in POSTS_THAT_WRITE
             assert denied == ([None] * 6 if path in PUBLIC else [401] * 4 + [403 if writes else None, None]), route
 
 

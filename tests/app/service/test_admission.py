@@ -136,7 +136,7 @@ async def test_small_requests_do_not_wait_for_heavy_ones_whatever_inference_leav
 
 
 async def test_bodies_that_wait_leave_memory_for_the_requests_that_run(serving):
-    body = {"x": packed(np.ones(2**17))}  # 1 MiB in, and as much out
+    body = {"x": packed(np.ones(2**20, np.int8))}  # 1 MiB in, and as much out, which is heavy work
     async with serving(max_memory_bytes=48 * 2**20) as app:
         await app.start(THREADS, "range", HEAVY, app.service.admission.heavy)
         waiting = [asyncio.create_task(app.post("neg", body)) for _ in range(40)]
