@@ -7,6 +7,7 @@ import json
 import tempfile
 import time
 import tracemalloc
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -29,7 +30,13 @@ def start_up() -> None:
 
 
 def long_graph(server: Server) -> None:
-    calls = {f"{length}": partial(server.ask, "/graph", json.dumps(chain(length))) for length in (1000, 10_000)}
+    """Each chain is a node shorter than the last. Otherwise the server would keep a plan, for the short one alone."""
+
+    def post_next(bodies: Iterator[str]) -> None:
+        server.ask("/graph", next(bodies))
+
+    bodies = {length: [json.dumps(chain(length - fewer)) for fewer in range(12)] for length in (1000, 10_000)}
+    calls = {f"{length}": partial(post_next, iter(each)) for length, each in bodies.items()}
     short, long = (time / 1000 for time in median_milliseconds(calls, 5).values())
     print(f"| a chain and two gradients: 1,000 nodes; 10,000 | {short:.2f} s; {long:.2f} s, {long / short:.1f}x |")
 
