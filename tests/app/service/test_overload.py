@@ -57,17 +57,17 @@ def test_an_upload_that_stalls_ends_long_before_the_timeout(monkeypatch, tmp_pat
         assert "stalled: no more of it arrived for 0.5 s" in asyncio.run(upload(headers)).json()["error"]
 
 
-def test_work_is_dropped_when_its_client_goes():
-    slow = json.dumps({"a": [[2.0]] * 3000, "b": 3, "x": [0.5] * 30_000, "into": "never"})  # minutes of work
-    head = f"POST /ops/betainc HTTP/1.1\r\ncontent-type: {JSON}\r\ncontent-length: {len(slow)}\r\n\r\n"
+@pytest.mark.parametrize(("names", "waiting"), [("abcde", 2), ("aaaaa", 4)], ids=["for_threads", "for_a_lock"])
+def test_work_is_dropped_when_its_client_goes(names, waiting):
     with Server("--threads", 1, "--timeout", 600, until="live") as server:
         with ExitStack() as stack:
-            for _ in range(5):
-                stack.enter_context(socket.create_connection(("127.0.0.1", server.port))).sendall(
-                    (head + slow).encode()
-                )
-            eventually(lambda: "\nopwire_queue_depth 2.0\n" in server.http.get("/metrics").text)
-        eventually(lambda: server.log.count("deadline_exceeded") == 5)
+            for name in names:
+                slow = json.dumps({"a": [[2.0]] * 3000, "b": 3, "x": [0.5] * 30_000, "into": name})  # 90M results
+                head = f"POST /ops/betainc HTTP/1.1\r\ncontent-type: {JSON}\r\ncontent-length: {len(slow)}\r\n\r\n"
+                connection = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+                connection.sendall((head + slow).encode())
+            eventually(lambda: f"\nopwire_queue_depth {waiting}.0\n" in server.http.get("/metrics").text)
+        eventually(lambda: server.log.count("deadline_exceeded") == len(names))
         assert server.reserves_nothing()
         assert server.http.get("/tensors").json() == {"tensors": []}
 
