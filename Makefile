@@ -2,14 +2,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --ignore tests/peers --ignore tests/cluster
 
-.PHONY: serve test test-peers test-ray check-image lint bench docs
+.PHONY: serve test test-slow test-peers test-ray check-image lint bench docs
 
 serve: $(VENV)/with-server
 	$(BIN)/opwire serve $(ARGS)
 
 test: $(VENV)/with-server $(VENV)/with-test $(VENV)/with-examples
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --ignore tests/peers --ignore tests/cluster $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-slow: $(VENV)/with-server $(VENV)/with-test $(VENV)/with-examples
+	$(PYTEST) -m slow $(ARGS)
 
 test-peers: $(VENV)/with-server $(VENV)/with-test $(VENV)/with-peers
 	$(BIN)/pytest tests/peers $(ARGS)

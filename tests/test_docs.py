@@ -84,6 +84,7 @@ def test_the_readme_lists_every_page():
     assert all(f"({page.relative_to(ROOT)})" in PAGES[0].read_text() for page in PAGES[1:])
 
 
+@pytest.mark.slow
 def test_the_guide_adds_an_op_with_one_file(tmp_path):
     (source,) = blocks(ROOT / "docs" / "architecture.md", "python")
     shutil.copytree(ROOT / "ops", tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))

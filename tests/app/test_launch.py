@@ -19,6 +19,7 @@ opwire_ops.runtime.warm_up.warm_up = fail
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["1", "2"])
 def test_a_failed_warm_up_fails_the_start_with_its_cause(tmp_path, workers):
     (tmp_path / "sitecustomize.py").write_text(BROKEN)

@@ -26,6 +26,7 @@ def install(folder, module, source):
     (info / "entry_points.txt").write_text(f"[opwire.ops]\n{module} = {module}\n")
 
 
+@pytest.mark.slow
 def test_installed_and_named_plugins_are_served_by_each_of_two_workers(tmp_path):
     install(tmp_path, "my_ops", SOURCE)
     for name in ("thrice", "softmax"):  # the second is a built-in op's

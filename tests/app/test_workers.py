@@ -45,6 +45,7 @@ def start_upload(server, path, body):
     return connection
 
 
+@pytest.mark.slow
 def test_metrics_add_up_across_workers_and_outlive_one():
     with Server("--workers", 2, "--timeout", 600, until="live") as server:
         eventually(lambda: server.log.count("startup complete") == 2)
@@ -82,6 +83,7 @@ def test_metrics_add_up_across_workers_and_outlive_one():
         eventually(lambda: server.log.count("Finished server process") == len(last))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_sigterm_turns_readiness_off_drains_checkpoints_and_exits_0(workers):
     with Server("--workers", workers) as server, opwire.Client(server.url) as client:
@@ -106,6 +108,7 @@ def test_sigterm_turns_readiness_off_drains_checkpoints_and_exits_0(workers):
         assert load_file(server.store / "counts.safetensors")["counts"].tolist() == [0, 0, 7, 0]
 
 
+@pytest.mark.slow
 def test_sigterm_exits_0_while_the_kernels_compile(tmp_path):
     with Server(until="live", NUMBA_CACHE_DIR=str(tmp_path)) as server:
         server.process.terminate()

@@ -4,6 +4,7 @@ import time
 from itertools import count
 
 import numpy as np
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
@@ -27,6 +28,7 @@ def signed(key):
     return (key + 2**63) % 2**64 - 2**63
 
 
+@pytest.mark.slow
 def test_a_table_is_a_dict(tmp_path):
     numbers, restarts = count(), count()
 

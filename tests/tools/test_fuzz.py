@@ -11,6 +11,7 @@ from tools.fuzz.seeds import seeds
 from tools.fuzz.targets import TARGETS, attempt
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TARGETS)
 def test_most_seeds_are_accepted_and_their_mutations_do_no_harm(name):
     target, random, accepted = TARGETS[name], Random(0), 0

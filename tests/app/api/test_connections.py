@@ -73,6 +73,7 @@ def test_an_endless_header_is_refused(server, start):
         assert b"head is over 65536 bytes" in connection.recv(1000)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc/net/tcp").exists(), reason="the connection is watched through /proc")
 def test_a_client_that_never_reads_is_cut_off():
     body = b'{"x": 0.0, "shape": [8000000]}'
@@ -95,6 +96,7 @@ def until_closed(server, sent):
         return connection.makefile("rb").read()
 
 
+@pytest.mark.slow
 def test_a_client_that_pipelines_and_never_reads_is_cut_off():
     small = post("/ops/broadcast_to", {"x": 0.0, "shape": [2000]}, MSGPACK)  # its reply goes out in one piece
     with Server("--timeout", 2) as server, socket.socket() as connection:

@@ -62,6 +62,7 @@ def test_infer_over_a_graph_with_no_data(server):
     assert refusal(server.post("/graph", body)) == (422, "invalid_argument")
 
 
+@pytest.mark.slow
 def test_a_chain_at_the_limit_and_its_gradient(server):
     value, by_x, by_rate = (tensor["data"][0] for tensor in server.ask("/graph", chain(10_000))["outputs"])
     power = 1.0001**10_000

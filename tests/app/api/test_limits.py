@@ -76,6 +76,7 @@ PLACES = [
 ]
 
 
+@pytest.mark.slow
 @needs_proc
 @pytest.mark.parametrize("media", [JSON, MSGPACK])
 def test_a_hostile_body_is_refused_in_memory_of_about_its_own_size(server, media):
@@ -204,6 +205,7 @@ def test_refused_bodies_do_not_pile_up(server, client):
     assert server.peak_growth(refuse_many)[1] < 2.5 * 64 * MIB
 
 
+@pytest.mark.slow
 def test_the_event_loop_answers_while_kernels_compile(tmp_path):
     with Server(until="live", NUMBA_CACHE_DIR=str(tmp_path)) as cold:
         assert refusal(cold.http.get("/health/ready")) == (503, "overloaded")
@@ -221,6 +223,7 @@ def test_the_event_loop_answers_while_kernels_compile(tmp_path):
             assert probes[:3] == [200] * 3
 
 
+@pytest.mark.slow
 def test_several_workers_serve():
     with Server("--workers", "2") as pair:
         for _ in range(4):

@@ -22,6 +22,7 @@ from opwire_ops.wire.values import Allowance
 from tests.support.servers import JSON, Server, eventually
 
 
+@pytest.mark.slow
 def test_a_burst_gets_right_answers_or_proper_refusals_and_leaves_nothing_reserved():
     allow_many_open_files()
     kinds = mix(largest=2 * MIB)
@@ -57,6 +58,7 @@ def test_an_upload_that_stalls_ends_long_before_the_timeout(monkeypatch, tmp_pat
         assert "stalled: no more of it arrived for 0.5 s" in asyncio.run(upload(headers)).json()["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("names", "waiting"), [("abcde", 2), ("aaaaa", 4)], ids=["for_threads", "for_a_lock"])
 def test_work_is_dropped_when_its_client_goes(names, waiting):
     with Server("--threads", 1, "--timeout", 600, until="live") as server:
@@ -80,6 +82,7 @@ class Watched(Lease):
         self.most = max(self.most, self.held)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("item", "last"),
     [(b"1.2345678901234567", b"1"), (b"1", b"1"), (b"NaN", b"1"), (b"[[[1]]]", b"[[[1]]]"), (b"[]", b"[1]")],

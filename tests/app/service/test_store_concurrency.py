@@ -47,6 +47,7 @@ def while_writing(server, step, count, watch):
     return seen
 
 
+@pytest.mark.slow
 def test_2000_increments_all_apply_and_none_is_seen_by_half(server, client):
     client.put("counts", np.zeros((64, 16), np.int64))
     seen = while_writing(

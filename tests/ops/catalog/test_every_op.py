@@ -50,8 +50,9 @@ def test_examples_are_true(op, example):
 
 
 @every_example
-def test_backends_and_inference_agree_in_every_dtype(op, example):
-    for dtype in dtypes.ALL:
+@pytest.mark.parametrize("common", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["common", "others"])
+def test_backends_and_inference_agree_in_every_dtype(op, example, common):
+    for dtype in (each for each in dtypes.ALL if (each in ("float32", "float64", "int64")) == common):
         instance = typed(op(**example.fields), data=dtype, force=True)
         if dtype in (reference_of(op).dtypes or data_dtypes(op)):
             on_both_backends(instance)

@@ -21,6 +21,7 @@ def chain(length):
     return ops
 
 
+@pytest.mark.slow
 @every_way
 @pytest.mark.parametrize("length", [500, 10_000])
 def test_a_long_chain_keeps_its_shared_ops_and_arrays(duplicate, length):

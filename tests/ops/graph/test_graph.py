@@ -64,6 +64,7 @@ def test_a_shared_node_runs_once():
     assert len(repr(x)) < 40
 
 
+@pytest.mark.slow
 def test_a_chain_of_10_000_nodes_and_its_gradient():
     y = x = Placeholder("x", "float64", [None])
     for _ in range(10_000):

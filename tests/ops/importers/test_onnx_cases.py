@@ -15,7 +15,7 @@ from opwire_ops.core import dtypes
 from opwire_ops.importers import named
 from opwire_ops.importers.onnx import nodes
 
-pytestmark = pytest.mark.filterwarnings("ignore:a squeeze of shape")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:a squeeze of shape")]
 
 TYPES = named.lowerings("onnx", nodes.LOWERINGS).keys() | nodes.BY_BODY
 OUR_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in dtypes.NUMPY.values()}

@@ -41,6 +41,7 @@ def large(name, count, height, width):
     return op(*(data(count, width) for _ in range(op.schema["num_inputs"])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KERNEL_OPS)
 def test_same_bits_at_any_thread_count_and_near_the_reference(name, thread_count):
     for size in SIZES:

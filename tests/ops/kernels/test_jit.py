@@ -15,12 +15,14 @@ def run_program(**variables):
     return subprocess.run(command, env=environment(**variables), capture_output=True, text=True, check=True).stdout
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_is_no_failure(tmp_path):
     (tmp_path / "file").touch()
     only_there = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
     assert run_program(NUMBA_CACHE_DIR=str(tmp_path / "file" / "cache"), **only_there) == "[3.5]\n"
 
 
+@pytest.mark.slow
 def test_the_cache_is_used_and_a_damaged_one_is_no_failure(tmp_path):
     assert "data saved" in run_program(NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1")
     assert "data loaded" in run_program(NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1")

@@ -58,6 +58,7 @@ def hungry_ops(dtype):
         yield from (ow.Range(x[0], 1, 1 / SIZE), ow.Qr(x[: SIZE // 2].reshape(2, -1)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "dtype"),
     [("numpy", dtype) for dtype in ("int8", "bfloat16", "float32", "float64")]

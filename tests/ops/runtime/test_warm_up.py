@@ -58,6 +58,7 @@ print(len(samples))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_no_op_calls_a_kernel_that_was_not_compiled_for_its_plan(dtype):
     run = subprocess.run([sys.executable, "-c", PROGRAM, dtype], env=environment(), capture_output=True, text=True)
