@@ -18,7 +18,7 @@ from opwire_app.api.media import declared_type
 from opwire_app.api.routing import Route
 from opwire_app.service.jobs import Job
 from opwire_app.service.service import Service
-from opwire_ops.core.errors import Overloaded, show
+from opwire_ops.core.errors import DeadlineExceeded, Overloaded, show
 from opwire_ops.graph import registry
 
 _ALWAYS_ADMITTED = {"/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready", "/metrics"}
@@ -71,6 +71,9 @@ class RequestMiddleware:
         try:
             app = await self._refusal(request, size) or self._app
             await app(scope, receive, send_with_id)
+        except asyncio.CancelledError:  # which is how Ray Serve says that the client has gone
+            state.code = state.code or DeadlineExceeded.code
+            raise
         finally:
             state.job.close()
             code, seconds = state.code or "other", time.perf_counter() - start

@@ -233,6 +233,7 @@ async def test_a_cancelled_request_keeps_its_memory_until_its_thread_is_done(ser
         app.gate.set()
         await asyncio.wait(app.running)
         assert (heavy.length, app.service.budget.used) == (0, 0)
+        assert f'{{code="deadline_exceeded",op="range"}} {THREADS + 1}.0' in (await app.http.get("/metrics")).text
 
 
 @pytest.mark.parametrize("shapes", [[(8000, 8000)] * 2, [(2000, 1, 16, 2000), (200, 2000, 16)]])
