@@ -26,7 +26,7 @@ content_type_conformance.enabled = true
 response_schema_conformance.enabled = true
 
 [[operations]]
-include-path = "/graphs/{name}/run"
+include-path-regex = "^/(graphs|tables)/[{]name[}]/"
 parameters.name = "kept"
 """
 _KEPT = {  # to be run, since the document's own example is soon deleted
@@ -34,11 +34,13 @@ _KEPT = {  # to be run, since the document's own example is soon deleted
     "nodes": [{"name": "rows", "op": {"name": "gather"}, "inputs": ["table", "ids"]}],
     "outputs": ["rows"],
 }
+_KEPT_TABLE = {"dim": 2, "optimizer": {"name": "adagrad", "lr": 0.1}}
 
 if __name__ == "__main__":
     limits = "--max-memory-bytes", "16MiB", "--max-store-bytes", "16MiB", "--timeout", "5"
     with tempfile.TemporaryDirectory() as folder, Server(*limits) as server:
         server.http.put("/graphs/kept", json=_KEPT).raise_for_status()
+        server.http.put("/tables/kept", json=_KEPT_TABLE).raise_for_status()
         Path(folder, "schemathesis.toml").write_text(_SETTINGS)
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", *sys.argv[1:]]
         hooks = {"SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("api_hooks.py"))}
