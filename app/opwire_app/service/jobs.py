@@ -21,13 +21,17 @@ from opwire_ops.store.transaction import Transaction
 T = TypeVar("T")
 
 
+async def _cannot_tell() -> bool:
+    return False
+
+
 class Job:
     """Runs the steps of one request, each once, where it belongs.
 
     `until_gone` waits for the request's client to go, or returns False if it cannot tell yet.
     """
 
-    def __init__(self, service: Service, until_gone: Callable[[], Awaitable[bool]]) -> None:
+    def __init__(self, service: Service, until_gone: Callable[[], Awaitable[bool]] = _cannot_tell) -> None:
         self.service, self.store, self._admission = service, service.store, service.admission
         self.lease = Lease(service.budget)
         self.deadline = Deadline(service.settings.timeout)
@@ -45,6 +49,8 @@ class Job:
         """Frees all that it holds. It may be called more than once."""
         if self._watch:
             self._watch.cancel()
+        # Both lead back to the request, which would otherwise stay in memory until a full garbage collection.
+        self._watch, self._until_gone = None, _cannot_tell
         self.lease.release(self.lease.held)
         self._admission.body_bytes -= self._body_bytes
         self._body_bytes = 0

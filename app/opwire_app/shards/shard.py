@@ -147,7 +147,7 @@ class Shard:
         return self._held[ticket]
 
     def _job(self, write: Write | None) -> Job:
-        job = Job(self.service, _cannot_tell)
+        job = Job(self.service)
         job.attempt = write and Attempt(*write)
         return job
 
@@ -158,8 +158,3 @@ async def first_try(job: Job) -> Note | None:
         return None
     job.attempt.require_same(first := msgspec.msgpack.decode(note, type=Note))
     return first
-
-
-async def _cannot_tell() -> bool:
-    """Whether a job's client has gone. A call that its ingress gives up on is cancelled instead."""
-    return False

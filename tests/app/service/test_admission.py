@@ -1,9 +1,11 @@
 """Who is refused, who waits, and for whom. The application runs in this process, where an op can be held up at will."""
 
 import asyncio
+import gc
 import gzip
 import threading
 import time
+import weakref
 from contextlib import asynccontextmanager
 
 import httpx
@@ -15,6 +17,7 @@ from threadpoolctl import threadpool_info
 import opwire
 from opwire_app import Settings, create_app
 from opwire_app.service.admission import Queue
+from opwire_app.service.jobs import Job
 from opwire_ops.core.deadline import Deadline
 from opwire_ops.kernels import jit
 from opwire_ops.store.locks import Locks
@@ -234,6 +237,29 @@ async def test_a_cancelled_request_keeps_its_memory_until_its_thread_is_done(ser
         await asyncio.wait(app.running)
         assert (heavy.length, app.service.budget.used) == (0, 0)
         assert f'{{code="deadline_exceeded",op="range"}} {THREADS + 1}.0' in (await app.http.get("/metrics")).text
+
+
+async def test_a_request_is_freed_without_a_garbage_collection(serving, monkeypatch):
+    alive, close = weakref.WeakSet(), Job.close
+    monkeypatch.setattr(Job, "close", lambda job: alive.add(job) or close(job))
+    async with serving(max_queue=1) as app:
+        gc.disable()
+        try:
+            await app.start(THREADS + 1, "range", HEAVY, app.service.admission.heavy)
+            assert refusal(await app.post("range", HEAVY)) == (503, "overloaded")
+            await app.statuses()
+            for body, status in [
+                ({"x": [1.0]}, 200),
+                ({"x": [1.0], "into": "t"}, 200),
+                ({"x": {"ref": "absent"}}, 404),
+                ({"typo": 1}, 422),
+                ({"x": [1.0] * 10**4, "backend": "typo"}, 422),
+            ]:
+                assert (await app.post("neg", body)).status_code == status
+                await asyncio.sleep(0.05)
+                assert not alive, body
+        finally:
+            gc.enable()
 
 
 @pytest.mark.parametrize("shapes", [[(8000, 8000)] * 2, [(2000, 1, 16, 2000), (200, 2000, 16)]])
