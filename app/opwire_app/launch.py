@@ -47,6 +47,7 @@ _LOGGING = {
 # uvloop accepts one connection for each listening socket in a turn, and a busy server's turns are long. With only one,
 # new connections and health probes would wait in the kernel for seconds. benchmarks/overload.py sets the number.
 _LISTENERS = 64
+_SHARED_LISTENERS = 4  # with more, the first of several workers to wake takes a whole burst of connections
 
 _log = logging.getLogger("opwire")
 
@@ -66,7 +67,8 @@ def serve(flags: list[str]) -> None:
     config = uvicorn_config("opwire_app.launch:worker_app", settings, factory=True, log_config=_LOGGING)
     address = f"[{settings.host}]" if ":" in settings.host else settings.host
     _log.info("Serving on %s://%s:%d.", "https" if config.is_ssl else "http", address, listener.getsockname()[1])
-    _run(config, [listener, *(listener.dup() for _ in range(_LISTENERS - 1))])
+    count = _LISTENERS if settings.workers == 1 else _SHARED_LISTENERS
+    _run(config, [listener, *(listener.dup() for _ in range(count - 1))])
 
 
 def uvicorn_config(app: "FastAPI | str", settings: Settings, **more: Any) -> uvicorn.Config:
