@@ -84,7 +84,7 @@ def test_a_table_is_not_a_tensor_and_is_on_its_server(client, users):
     ):
         with pytest.raises(ow.InvalidArgument, match="is an embedding table, not a tensor"):
             attempt()
-    with pytest.raises(ow.NotFound, match="no table 'user'; did you mean 'users'"):
+    with pytest.raises(ow.NotFound, match="no table 'user'"):
         client.run(ow.TableLookup("user", KEYS))
     with pytest.raises(ow.InvalidArgument, match="is on a server"):
         ow.run(ow.TableLookup(users, KEYS))

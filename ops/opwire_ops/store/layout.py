@@ -40,10 +40,10 @@ class Kind(NamedTuple):
         return [kind.file(name) for kind in (PART.values() if self is TABLE else [self])]
 
     def names(self, root: Path, most: int | None = None) -> list[str]:
-        """The names in the store, in order. With `most`, only so many of its folder's entries are looked at."""
+        """The names in the store, in order. With `most`, the search ends once it has found so many."""
         pattern = re.compile(f"({STORED_NAME}){re.escape(self.suffix)}")
         with suppress(FileNotFoundError), os.scandir(root / self.folder) as entries:
-            return sorted(match[1] for entry in islice(entries, most) if (match := pattern.fullmatch(entry.name)))
+            return sorted(islice((match[1] for entry in entries if (match := pattern.fullmatch(entry.name))), most))
         return []
 
     def missing(self, root: Path, name: str) -> NotFound:

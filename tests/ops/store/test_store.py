@@ -17,7 +17,7 @@ from opwire_ops.core import dtypes
 from opwire_ops.core.deadline import Deadline
 from opwire_ops.core.errors import DeadlineExceeded, Forbidden, InvalidArgument, NotFound, Overloaded, StorageFull
 from opwire_ops.store import tensor_file, updates
-from opwire_ops.store.layout import GRAPH, LOCKS, STAGING, TENSOR
+from opwire_ops.store.layout import GRAPH, LOCKS, MOST_SUGGESTED, STAGING, TABLE, TENSOR
 from opwire_ops.store.store import Store
 from tests.ops.store.driver import contents, get, inode, litter, pin, publish, put, put_file, remove, write
 
@@ -149,6 +149,15 @@ def test_a_missing_name_suggests_the_nearest(store):
     put(store, "embeddings", KIB)
     with pytest.raises(NotFound, match="no stored tensor 'embedings'; did you mean 'embeddings'"):
         get(store, "embedings")
+
+
+def test_a_table_counts_once_among_the_names_to_suggest(store):
+    names = [f"users-{number}" for number in range(MOST_SUGGESTED)]
+    for name in names:
+        for file in TABLE.files(name):
+            (store.root / file).touch()
+    for name in names:
+        assert f"did you mean '{name}'" in str(TABLE.missing(store.root, name.replace("users", "user")))
 
 
 class TestLimit:
